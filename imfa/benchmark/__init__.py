@@ -1,0 +1,1 @@
+"""Times the fused paths beside their alternatives, in one run."""

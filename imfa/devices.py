@@ -1,0 +1,19 @@
+import torch
+
+from imfa.errors import UserError
+
+
+def choose_device(name: str) -> torch.device:
+    """The device of this name, where "auto" is a GPU if there is one and else the CPU."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        raise UserError(f"unknown device {name!r}; use auto, cpu, cuda or cuda:N") from None
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise UserError(
+            f"device {name!r} was asked for, but PyTorch {torch.__version__} sees"
+            f" {torch.cuda.device_count()} GPUs; use auto or cpu"
+        )
+    return device

@@ -1,0 +1,48 @@
+"""Matrix products by the fastest route that PyTorch has on each device."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from imfa.ops.arguments import Layer
+from imfa.ops.backend import fused_enabled, result_dtype
+from imfa.ops.schemas import COVERAGE_COLUMNS
+
+# Below this many multiply-adds, a convolution's set-up outweighs its speed.
+MIN_CONVOLUTION_WORK = 1 << 23
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`F.linear`, but as a 1x1 convolution for float32 on a CPU.
+
+    PyTorch gives convolutions to oneDNN and matrix products to MKL, which leaves half of an AMD
+    processor's vector width unused.
+    """
+    if (
+        x.is_cpu
+        and fused_enabled()
+        and result_dtype(x) == torch.float32
+        and x.numel() * weight.shape[0] >= MIN_CONVOLUTION_WORK
+    ):
+        pixels = x.reshape(1, -1, 1, x.shape[-1]).permute(0, 3, 1, 2)
+        out = F.conv2d(pixels, weight[:, :, None, None], bias)
+        return out.permute(0, 2, 3, 1).reshape(*x.shape[:-1], weight.shape[0])
+    return F.linear(x, weight, bias)
+
+
+def pack_projections(layers: Sequence[Layer]) -> Tensor:
+    """One matrix for rows that hold each layer's input and then the coverage columns.
+
+    Interpolation is linear, so a 1x1 projection can follow it instead of preceding it, provided
+    that its bias is scaled by the part of the read that fell inside the map.
+    """
+    weights = [layer.weight.flatten(1) for layer in layers]
+    spare = weights[0].new_zeros(weights[0].shape[0], COVERAGE_COLUMNS - len(layers))
+    return torch.cat([*weights, *(layer.bias[:, None] for layer in layers), spare], dim=1)
+
+
+def project_map(features: Tensor, layer: Layer) -> Tensor:
+    """The layer applied to every cell of a [B, C, H, W] map."""
+    return F.conv2d(features, layer.weight.flatten(1)[:, :, None, None], layer.bias)

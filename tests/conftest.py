@@ -1,0 +1,28 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+torch.backends.cuda.matmul.allow_tf32 = False
+torch.backends.cudnn.allow_tf32 = False
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder that holds coco_mini/, bccd/ and nuclei/."""
+    if "IMFA_TEST_DATA" not in os.environ:
+        pytest.skip("set IMFA_TEST_DATA to a folder of real data sets")
+    return Path(os.environ["IMFA_TEST_DATA"]).resolve()
