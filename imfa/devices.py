@@ -1,3 +1,9 @@
+"""Choosing and naming the device."""
+
+import platform
+import re
+from pathlib import Path
+
 import torch
 
 from imfa.errors import UserError
@@ -17,3 +23,11 @@ def choose_device(name: str) -> torch.device:
             f" {torch.cuda.device_count()} GPUs; use auto or cpu"
         )
     return device
+
+
+def hardware(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    info = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
+    return f"{model[1] if model else platform.machine()}, {torch.get_num_threads()} threads"

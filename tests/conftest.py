@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from imfa import ops
+
 torch.backends.cuda.matmul.allow_tf32 = False
 torch.backends.cudnn.allow_tf32 = False
 
@@ -26,3 +28,10 @@ def real_data():
     if "IMFA_TEST_DATA" not in os.environ:
         pytest.skip("set IMFA_TEST_DATA to a folder of real data sets")
     return Path(os.environ["IMFA_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(params=["fused", "reference"])
+def path(request):
+    """Runs a test on the kernels, and again on the references."""
+    with ops.use_reference(request.param == "reference"):
+        yield request.param

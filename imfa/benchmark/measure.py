@@ -2,17 +2,15 @@
 
 import itertools
 import os
-import platform
-import re
 import statistics
 import time
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import NamedTuple
 
 import torch
 from torch.profiler import ProfilerActivity, profile
 
+from imfa.devices import hardware
 from imfa.ops.linear import linear
 
 Job = Callable[[], object]
@@ -85,14 +83,6 @@ def peak_bytes(job: Job, device: torch.device) -> int:
     events = [e for e in trace.profiler.kineto_results.events() if e.name() == "[memory]"]
     changes = (event.nbytes() for event in sorted(events, key=lambda event: event.start_ns()))
     return max(itertools.accumulate(changes, initial=0))
-
-
-def hardware(device: torch.device) -> str:
-    if device.type == "cuda":
-        return torch.cuda.get_device_name(device)
-    info = Path("/proc/cpuinfo")
-    model = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
-    return f"{model[1] if model else platform.machine()}, {torch.get_num_threads()} threads"
 
 
 def machine(device: torch.device, dtype: torch.dtype) -> Machine:

@@ -4,10 +4,17 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from imfa.cli import benchmark, info
-from imfa.errors import UserError
+from imfa.cli import analyze, benchmark, class_ap, info, predict, train
+from imfa.errors import UserError, require_detectron2
 
-COMMANDS = {"benchmark": benchmark, "info": info}
+COMMANDS = {
+    "train": train,
+    "predict": predict,
+    "benchmark": benchmark,
+    "analyze": analyze,
+    "class-ap": class_ap,
+    "info": info,
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -17,8 +24,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
         module.add_arguments(
             commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         )
-    options = parser.parse_args(arguments)
+    options, rest = parser.parse_known_args(arguments)
+    if not hasattr(options, "overrides") or any(word.startswith("-") for word in rest):
+        parser.parse_args(arguments)  # reports whatever is left over
+    else:
+        options.overrides += rest  # overrides may stand on both sides of a flag
     try:
+        if options.command not in ("benchmark", "info"):
+            require_detectron2()
         COMMANDS[options.command].run(options)
     except UserError as error:
         sys.exit(f"imfa: error: {error}")

@@ -19,8 +19,7 @@ def _version(package: str) -> str:
 def run(options: argparse.Namespace) -> None:
     from tabulate import tabulate
 
-    from imfa.benchmark.measure import hardware
-    from imfa.devices import choose_device
+    from imfa.devices import choose_device, hardware
     from imfa.ops import backend
 
     rows = {"python": platform.python_version()}

@@ -16,6 +16,7 @@ REBUILD = "pip install --no-build-isolation --force-reinstall --no-deps ."
 KERNEL_DTYPES = {
     "cpu": (torch.float32, torch.float64),
     "cuda": (torch.float32, torch.float16, torch.bfloat16),
+    "meta": (torch.float32,),
 }
 
 
@@ -30,7 +31,7 @@ def _load(device: str) -> ModuleType | ImportError:
         return error
 
 
-libraries = {device: _load(device) for device in KERNEL_DTYPES}
+libraries = {device: _load(device) for device in ("cpu", "cuda")}
 kernels = torch.ops.imfa
 _loaded = {device for device, library in libraries.items() if isinstance(library, ModuleType)}
 _reference = os.environ.get("IMFA_REFERENCE", "0") != "0"
@@ -55,7 +56,7 @@ def has_kernels(tensor: Tensor) -> bool:
     """Whether to run kernels for this tensor. If they ought to exist and don't, says so."""
     device = tensor.device.type
     if _reference or device not in libraries:
-        return False
+        return not _reference and device == "meta"  # where the schemas give the shapes
     if device not in _loaded:
         warnings.warn(
             f"imfa's {device} kernels did not load ({libraries[device]}), so the slower PyTorch"

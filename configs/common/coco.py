@@ -1,0 +1,53 @@
+"""COCO, with DETR's augmentation, which imTED uses too."""
+
+from detectron2.config import LazyCall as L
+from detectron2.data import transforms as T
+
+from imfa.data import DetectionMapper, DetrResize, TestLoader, TrainLoader, load_dataset
+from imfa.evaluation import DetectionEvaluator
+
+COCO = "${oc.env:DETECTRON2_DATASETS,datasets}/coco"
+
+
+def split(name: str, kind: str = "instances", **options: object) -> object:
+    annotations = f"{COCO}/annotations/{kind}_{name}.json"
+    return L(load_dataset)(annotations=annotations, images=f"{COCO}/{name}", **options)
+
+
+def loaders(resize: type) -> dict:
+    crop = [
+        L(resize)(sizes=[400, 500, 600], max_size="${data.max_size}"),
+        L(T.RandomCrop)(crop_type="absolute_range", crop_size=[384, 600]),
+    ]
+    augmentations = [
+        L(T.RandomFlip)(),
+        L(T.RandomApply)(tfm_or_aug=L(T.AugmentationList)(augs=crop), prob="${data.crop_chance}"),
+        L(resize)(sizes="${data.train_sizes}", max_size="${data.max_size}"),
+    ]
+    test_resize = L(resize)(sizes=["${data.test_size}"], max_size="${data.max_size}")
+    return dict(
+        train=L(TrainLoader)(
+            mapper=L(DetectionMapper)(augmentations=augmentations, classes="${model.classes}"),
+            total_batch_size=16,
+            num_workers=4,
+        ),
+        # One image at a time, since padding changes the results.
+        test=L(TestLoader)(
+            mapper=L(DetectionMapper)(augmentations=[test_resize]), batch_size=1, num_workers=4
+        ),
+        evaluator=L(DetectionEvaluator)(
+            classes="${model.classes}", max_detections="${data.max_detections}"
+        ),
+    )
+
+
+data = dict(
+    train=split("train2017"),
+    val=split("val2017"),
+    train_sizes=list(range(480, 801, 32)),  # of the short side
+    test_size=800,
+    max_size=1333,  # of the long side
+    crop_chance=0.5,
+    max_detections=100,
+)
+dataloader = loaders(DetrResize)

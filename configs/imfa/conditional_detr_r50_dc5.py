@@ -1,0 +1,6 @@
+"""Conditional DETR on a dilated C5, at stride 16."""
+
+from .conditional_detr_r50 import data, dataloader, dims, lr_multiplier, model, optimizer, train
+
+model.backbone.options.output_stride = 16
+dataloader.train.total_batch_size = 8

@@ -1,0 +1,5 @@
+"""DAB-DETR + IMFA on ConvNeXt-B."""
+
+from .dab_detr_r50_imfa import data, dataloader, dims, lr_multiplier, model, optimizer, train
+
+model.backbone.name = "convnext_base.fb_in22k"

@@ -1,0 +1,5 @@
+"""DAB-DETR on a dilated C5, at stride 16."""
+
+from .dab_detr_r50 import data, dataloader, dims, lr_multiplier, model, optimizer, train
+
+model.backbone.options.output_stride = 16

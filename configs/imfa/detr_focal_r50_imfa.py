@@ -1,0 +1,6 @@
+"""DETR (300 queries, focal loss) + IMFA. No code was released for it, so the details are ours."""
+
+from ..common.detr_parts import add_imfa
+from .detr_focal_r50 import data, dataloader, dims, lr_multiplier, model, optimizer, train
+
+add_imfa(model)

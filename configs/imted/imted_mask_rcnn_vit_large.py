@@ -1,0 +1,14 @@
+"""imTED Mask R-CNN on ViT-L."""
+
+from ..common.imted_parts import add_masks
+from .imted_faster_rcnn_vit_large import (
+    data,
+    dataloader,
+    dims,
+    lr_multiplier,
+    model,
+    optimizer,
+    train,
+)
+
+add_masks(model, data)

@@ -1,0 +1,5 @@
+"""PRTR on ResNet-101."""
+
+from .prtr_r50 import data, dataloader, dims, lr_multiplier, model, optimizer, train
+
+model.backbone.name = "resnet101.tv_in1k"

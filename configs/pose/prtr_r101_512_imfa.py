@@ -1,0 +1,5 @@
+"""PRTR + IMFA on ResNet-101, with 512x384 crops."""
+
+from .prtr_r101_imfa import data, dataloader, dims, lr_multiplier, model, optimizer, train
+
+data.crop_size = [512, 384]

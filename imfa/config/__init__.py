@@ -1,0 +1,3 @@
+"""Finding, overriding, saving and building LazyConfigs."""
+
+from imfa.config.files import build, load_config, save_config, set_classes, shipped_configs

@@ -1,0 +1,84 @@
+"""A run's output folder."""
+
+import json
+import logging
+from pathlib import Path
+from typing import Any
+
+from imfa.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
+from imfa.errors import UserError
+from imfa.files import replacing
+from imfa.modeling import Model
+
+logger = logging.getLogger(__name__)
+
+
+class RunFolder:
+    def __init__(self, path: str) -> None:
+        self.path = Path(path).expanduser()
+        self.config = self.path / "config.yaml"
+        self.metrics = self.path / "metrics.json"
+        self.results = self.path / "results.json"
+        self.class_counts = self.path / "class_counts.json"
+        self.final = self.path / "model_final.pth"
+
+    def create(self) -> None:
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UserError(
+                f"cannot create train.output_dir {self.path}: {error.strerror}"
+            ) from None
+
+    def periodic(self) -> list[Path]:
+        """Oldest first."""
+        return sorted(self.path.glob(f"model_{'[0-9]' * 7}.pth"))
+
+    def checkpoints(self) -> list[Path]:
+        return self.periodic() + [self.final] * self.final.exists()
+
+    def latest(self) -> Checkpoint | None:
+        """The readable checkpoint that got furthest, or None if there are no checkpoints."""
+        best = None
+        for path in reversed(self.checkpoints()):
+            try:
+                checkpoint = read_checkpoint(path)
+                if not checkpoint.training:
+                    raise UserError(f"{path} has no training state")
+            except UserError as error:
+                logger.warning(f"Skipping a checkpoint: {error}")
+                continue
+            if best is None or checkpoint.training["iteration"] > best.training["iteration"]:
+                best = checkpoint
+            if path != self.final:  # a finished run may have been extended since
+                break
+        if best is None and self.checkpoints():
+            raise UserError(f"no checkpoint in {self.path} can be resumed from")
+        return best
+
+    def save(self, model: Model, training: dict[str, Any], final: bool, keep: int) -> None:
+        iteration = training["iteration"]
+        if not all(tensor.isfinite().all() for tensor in model.state_dict().values()):
+            raise UserError(
+                f"training diverged: the weights after iteration {iteration} are not finite"
+            )
+        write_checkpoint(
+            self.final if final else self.path / f"model_{iteration - 1:07}.pth", model, training
+        )
+        for path in self.periodic()[:-keep]:
+            path.unlink()
+
+    def clear(self) -> None:
+        """Removes what an earlier run left that a new one could be confused with."""
+        for path in [*self.checkpoints(), self.results, *self.path.glob("events.out.tfevents.*")]:
+            path.unlink(missing_ok=True)
+
+    def trim_metrics(self, iteration: int) -> None:
+        """Drops the rows of steps that are about to be taken again, and any half-written one."""
+        rows = self.metrics.read_bytes().splitlines(keepends=True) if self.metrics.exists() else []
+        with replacing(self.metrics) as file:
+            file.writelines(
+                row
+                for row in rows
+                if row.endswith(b"\n") and json.loads(row)["iteration"] < iteration
+            )

@@ -1,0 +1,114 @@
+"""Whole runs: what `imfa train` does."""
+
+import logging
+from pathlib import Path
+
+import torch
+from detectron2.utils import comm
+from omegaconf import DictConfig
+
+from imfa.checkpoints import read_checkpoint
+from imfa.config import build, save_config
+from imfa.data import Dataset
+from imfa.data.subsets import instance_counts
+from imfa.devices import choose_device, hardware
+from imfa.engine.folder import RunFolder
+from imfa.engine.housekeeping import Housekeeping
+from imfa.engine.models import freeze, starting_model, trained_model
+from imfa.engine.progress import start_logging
+from imfa.engine.trainer import Trainer
+from imfa.engine.validation import Validation
+from imfa.errors import UserError, some
+from imfa.evaluation.coco import Metrics
+from imfa.files import write_json
+
+logger = logging.getLogger(__name__)
+
+
+def evaluate(config: DictConfig, resume: bool = False) -> dict[str, Metrics]:
+    """Evaluates `train.init_checkpoint`, or with `resume` the output folder's latest checkpoint."""
+    folder, device = _begin(config)
+    checkpoint = folder.latest() if resume else None
+    if checkpoint is None:
+        if not (source := config.train.get("init_checkpoint", None)):
+            raise UserError("there are no weights to evaluate: set train.init_checkpoint")
+        checkpoint = read_checkpoint(source)
+    model = trained_model(config, checkpoint).to(device)
+    validation = Validation(config, _dataset(config, "val"), device)
+    if comm.is_main_process() and not folder.checkpoints():  # a training run's config stays
+        save_config(config, folder.config)
+    return validation(model)
+
+
+def train(config: DictConfig, resume: bool = False, overwrite: bool = False) -> dict[str, Metrics]:
+    """Trains and then evaluates. With `resume`, goes on from the latest checkpoint if there is one."""
+    folder, device = _begin(config)
+    if folder.checkpoints() and not (resume or overwrite):
+        raise UserError(
+            f"{folder.path} already holds checkpoints. Go on with --resume, replace them with"
+            " --overwrite, or set another train.output_dir"
+        )
+    train_set, val_set = _dataset(config, "train"), _dataset(config, "val")
+    checkpoint = folder.latest() if resume else None
+    model = (
+        trained_model(config, checkpoint)
+        if checkpoint
+        else starting_model(config, train_set.classes)
+    )
+    if set(model.class_names) != set(train_set.classes):
+        raise UserError(f"cannot resume: {train_set.source} has other classes than the checkpoint")
+    freeze(model, config.train.freeze)
+    validation = Validation(config, val_set, device)
+    loader = build(config.dataloader.train, dataset=train_set)
+    start = checkpoint.training["iteration"] if checkpoint else 0
+    max_iter = _length(config.train, loader.epoch_length)
+    trainer = Trainer(config, model, device, loader.batches(config.train.seed, start))
+    if checkpoint:
+        trainer.load_state_dict(checkpoint.training)
+        logger.info(f"Resuming from {checkpoint.source}, after {start} iterations")
+    if comm.is_main_process():
+        if not checkpoint:
+            folder.clear()
+        save_config(config, folder.config)
+        counts = instance_counts(train_set.records)
+        write_json(folder.class_counts, {name: counts[name] for name in train_set.categories})
+    del checkpoint, train_set
+    if start >= max_iter:
+        return validation(model)
+    logger.info(f"Training for {max_iter} iterations ({max_iter / loader.epoch_length:.3g} epochs)")
+    comm.synchronize()
+    housekeeping = Housekeeping(config.train, model, folder, validation)
+    trainer.register_hooks([housekeeping])
+    trainer.train(start, max_iter)
+    return housekeeping.results
+
+
+def _begin(config: DictConfig) -> tuple[RunFolder, torch.device]:
+    folder, device = RunFolder(config.train.output_dir), choose_device(config.train.device)
+    folder.create()
+    start_logging(folder.path / "log.txt")
+    logger.info(f"Running on {device} ({hardware(device)}), writing to {folder.path}")
+    return folder, device
+
+
+def _dataset(config: DictConfig, split: str) -> Dataset:
+    """Generates the data first, if the config can and has not been pointed elsewhere."""
+    if generator := config.data.get("generate"):
+        path = Path(str(config.data[split].annotations))
+        if path.parent == Path(generator.folder) and comm.is_main_process() and not path.exists():
+            build(generator)
+        comm.synchronize()
+    dataset: Dataset = build(config.data[split])
+    count = instance_counts(dataset.records).total()
+    logger.info(
+        f"{split}: {len(dataset.records)} images, {count} objects ({some(list(dataset.categories))})"
+    )
+    return dataset
+
+
+def _length(settings: DictConfig, epoch_length: int) -> int:
+    """`max_iter` wins over `epochs`."""
+    name = "epochs" if settings.max_iter is None else "max_iter"
+    if not isinstance(settings[name], int | float) or settings[name] <= 0:
+        raise UserError(f"train.{name} must be a positive number, got {settings[name]!r}")
+    return max(1, round(settings[name] * (epoch_length if name == "epochs" else 1)))

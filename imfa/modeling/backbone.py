@@ -1,0 +1,116 @@
+"""Convolutional and windowed backbones from timm."""
+
+import inspect
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import timm
+import torch
+from timm.layers import PatchEmbed, freeze_batch_norm_2d
+from timm.models.resnet import ResNet
+from torch import Tensor, nn
+from torchvision.ops import FrozenBatchNorm2d
+
+from imfa.errors import UserError
+from imfa.ops import fused_enabled
+
+LEVELS = 4  # C2 to C5
+
+# timm's ways of saying that the input's size is not fixed; each model gets those it knows.
+ANY_SIZE = {"strict_img_size": False, "always_partition": True, "dynamic_img_size": True}
+
+
+def _architecture(name: str) -> type[nn.Module]:
+    if not timm.is_model(name):
+        raise UserError(f"timm has no backbone {name!r}; see timm.list_models()")
+    with torch.device("meta"):
+        return type(timm.create_model(name))
+
+
+def _create(name: str, options: Mapping[str, Any], pretrained: bool = False) -> Any:
+    known = inspect.signature(_architecture(name).__init__).parameters
+    options = {key: value for key, value in ANY_SIZE.items() if key in known} | dict(options)
+    model = timm.create_model(name, pretrained, features_only=True, **options)
+    for module in model.modules():
+        if isinstance(module, PatchEmbed):
+            module.dynamic_img_pad = True
+    return model
+
+
+def feature_channels(name: str, options: Mapping[str, Any]) -> list[int]:
+    """The channels of each map that such a `TimmBackbone` returns."""
+    with torch.device("meta"):
+        return _create(name, options).feature_info.channels()[-LEVELS:]
+
+
+class FoldedNorm(FrozenBatchNorm2d):
+    """A frozen BatchNorm that the convolution before it has already applied."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x if fused_enabled() else super().forward(x)
+
+
+class FoldingConv(nn.Conv2d):
+    """Scales its weights rather than its output, which saves two passes over each map."""
+
+    norm: FoldedNorm
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not fused_enabled():
+            return super().forward(x)
+        scale = self.norm.weight * (self.norm.running_var + self.norm.eps).rsqrt()
+        shift = self.norm.bias - self.norm.running_mean * scale
+        return self._conv_forward(x, self.weight * scale[:, None, None, None], shift)
+
+
+def _fold_norms(resnet: nn.Module) -> None:
+    """In timm's ResNets a norm is declared right after the convolution that feeds it."""
+    for parent in list(resnet.modules()):
+        for conv, norm in itertools.pairwise(parent.children()):
+            if type(conv) is nn.Conv2d and conv.bias is None and type(norm) is FrozenBatchNorm2d:
+                conv.__class__, norm.__class__ = FoldingConv, FoldedNorm
+                conv.__dict__["norm"] = norm  # not a child: the parent stays its one owner
+
+
+class TimmBackbone(nn.Module):
+    """Returns the last four feature maps, or as many as there are, finest first.
+
+    Args:
+        name: any of timm's models that has `features_only`.
+        options: for its constructor. `output_stride=16` makes a ResNet's DC5 variant.
+        pretrained: whether training that has no checkpoint starts from timm's weights. BatchNorm
+            is then frozen, and so are the modules named in `frozen`.
+    """
+
+    def __init__(
+        self, name: str, options: Mapping[str, Any], pretrained: bool, frozen: Sequence[str] = ()
+    ) -> None:
+        super().__init__()
+        self.name, self.options, self.pretrained = name, dict(options), pretrained
+        self.body = _create(name, options)
+        self.channels_last = getattr(self.body, "output_fmt", None) == "NHWC"
+        if pretrained:
+            freeze_batch_norm_2d(self.body)
+            if _architecture(name) is ResNet:
+                _fold_norms(self.body)
+            for part, module in self.body.named_children():
+                if part in frozen:
+                    module.requires_grad_(False)
+        self.body.to(memory_format=torch.channels_last)
+
+    def load_pretrained(self) -> None:
+        if not self.pretrained:
+            return
+        try:
+            source = _create(self.name, self.options, pretrained=True)
+        except (OSError, RuntimeError) as error:
+            raise UserError(
+                f"cannot get timm's weights for {self.name} ({error}). Download them and give the"
+                " file as train.init_checkpoint, or set model.backbone.pretrained=False"
+            ) from error
+        self.body.load_state_dict(freeze_batch_norm_2d(source).state_dict())
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        maps = self.body(images)[-LEVELS:]
+        return [level.permute(0, 3, 1, 2) for level in maps] if self.channels_last else maps

@@ -1,0 +1,38 @@
+"""What the engine asks of every model."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from torch import nn
+
+from imfa.modeling.classes import ClassTable, class_names
+
+Inputs = list[dict[str, Any]]
+
+
+class Model(nn.Module):
+    """Follows Detectron2's convention.
+
+    The input is a list of {"image": RGB uint8 [3, H, W]}, with "instances" in training and
+    optionally the "height" and "width" that results should have. The output is a dict of weighted
+    losses in training, and otherwise a list of {"instances": Instances}.
+    """
+
+    # When the classes change, these layers keep each row whose class, or background, stays ...
+    CLASS_LAYERS: ClassVar[tuple[str, ...]] = ()
+    # ... and these start afresh.
+    RESET_LAYERS: ClassVar[tuple[str, ...]] = ()
+    # Where each part of a pretrained network goes: "timm", or MAE's "encoder", "norm", "decoder".
+    PRETRAINED_PARTS: ClassVar[Mapping[str, str]] = {}
+
+    def __init__(self, classes: ClassTable) -> None:
+        super().__init__()
+        self.classes = list(classes)
+
+    @property
+    def class_names(self) -> list[str]:
+        """The name of each class number in targets and results."""
+        return class_names(self.classes)
+
+    def start_without_checkpoint(self) -> None:
+        """Called before training that has no checkpoint to start from."""

@@ -1,0 +1,93 @@
+"""The parts that turn Detectron2's StandardROIHeads into imTED's."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from detectron2.modeling.roi_heads import FastRCNNOutputLayers, MaskRCNNConvUpsampleHead
+from detectron2.structures import Boxes
+from torch import Tensor, nn
+from torchvision.ops._utils import convert_boxes_to_roi_format
+
+from imfa.modeling.imted.position import resample, sine_table
+from imfa.modeling.imted.vit import EPS, Block
+from imfa.modeling.layers import ExactLinear
+from imfa.ops import Modulation, decode_roi_tokens, roi_tokens
+
+SIDE = 7
+
+
+class Modulator(nn.Module):
+    """The multi-scale feature modulator: F = F_single + factor * F_pyramid.
+
+    The factor starts at zero, so training begins on the pretrained path alone.
+    """
+
+    def __init__(self, channels: int, width: int, strides: Sequence[int]) -> None:
+        super().__init__()
+        self.strides = list(strides)
+        self.projection = nn.Conv2d(channels, width, 1)
+        self.factor = nn.Parameter(torch.zeros(width))
+
+
+class TokenPooler(nn.Module):
+    """Pools from the first maps, which have these `strides`, and modulates by any that follow.
+
+    Its norm is MAE's final encoder norm.
+    """
+
+    def __init__(self, width: int, strides: Sequence[int], modulator: Modulator | None) -> None:
+        super().__init__()
+        self.strides, self.modulator = list(strides), modulator
+        self.norm = nn.LayerNorm(width, EPS)
+
+    def forward(self, maps: list[Tensor], boxes: list[Boxes]) -> Tensor:
+        rois = convert_boxes_to_roi_format([image.tensor for image in boxes])
+        count, modulation = len(self.strides), None
+        if self.modulator is not None:
+            mfm: Any = self.modulator
+            modulation = Modulation(maps[count:], mfm.strides, mfm.projection, mfm.factor)
+        return roi_tokens(
+            maps[:count], self.strides, rois, self.norm, modulation, side=SIDE, eps=EPS
+        )
+
+
+class DecoderHead(nn.Module):
+    """MAE's decoder over an RoI's tokens [R, side * side, C]; then their mean, then a new norm."""
+
+    def __init__(self, inputs: int, width: int, depth: int, heads: int, side: int = SIDE) -> None:
+        super().__init__()
+        self.heads, self.side = heads, side
+        self.embed = nn.Linear(inputs, width)
+        self.pos_embed = nn.Parameter(sine_table(width), requires_grad=False)
+        self.blocks = nn.ModuleList(Block(width, heads) for _ in range(depth))
+        self.norm = nn.LayerNorm(width, EPS)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        position = resample(self.pos_embed, self.side, self.side)
+        blocks = [block.weights() for block in self.blocks if isinstance(block, Block)]
+        mean = decode_roi_tokens(tokens, self.embed, position, blocks, self.heads, eps=EPS)
+        return self.norm(mean.to(position.dtype))
+
+
+class BoxPredictor(FastRCNNOutputLayers):
+    """Its layers start from PyTorch's defaults, as released, and stay in float32."""
+
+    cls_score: nn.Linear
+    bbox_pred: nn.Linear
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.cls_score = ExactLinear(self.cls_score.in_features, self.cls_score.out_features)
+        self.bbox_pred = ExactLinear(self.bbox_pred.in_features, self.bbox_pred.out_features)
+
+
+class MaskHead(MaskRCNNConvUpsampleHead):
+    """Its last layer starts like the others, as released, and its logits are float32."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        nn.init.kaiming_normal_(self.predictor.weight, mode="fan_out")
+
+    def layers(self, x: Tensor) -> Tensor:
+        return super().layers(x).float()
