@@ -54,7 +54,7 @@ def flop_counter() -> FlopCounterMode:
 
 
 def _parts(model: Model) -> dict[str, nn.Module]:
-    parts = {}
+    parts: dict[str, nn.Module] = {}
     for name, child in model.named_children():
         if name in GROUPS or isinstance(child, ViTPyramid):
             parts |= {f"{name}.{inner}": module for inner, module in child.named_children()}

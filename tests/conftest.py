@@ -35,3 +35,10 @@ def path(request):
     """Runs a test on the kernels, and again on the references."""
     with ops.use_reference(request.param == "reference"):
         yield request.param
+
+
+@pytest.fixture(scope="session")
+def hub():
+    """For tests that download pretrained weights."""
+    if os.environ.get("IMFA_TEST_HUB") != "1":
+        pytest.skip("set IMFA_TEST_HUB=1 to download weights from huggingface.co")

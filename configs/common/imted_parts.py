@@ -47,5 +47,5 @@ def use_conv_head(model: DictConfig) -> None:
 
 def use_1x(train: DictConfig, lr_multiplier: DictConfig) -> None:
     """The ablations' 12 epochs."""
-    train.epochs = 12
+    train.epochs = 12.0
     lr_multiplier.update(drops=[9, 11], length=12)

@@ -5,7 +5,7 @@ train = dict(
     freeze=[],  # modules that do not train
     device="auto",
     seed=0,
-    epochs=50,
+    epochs=50.0,
     max_iter=None,  # wins over epochs; the schedule stretches to either
     clip_norm=None,
     amp=dict(enabled=False, dtype="bfloat16"),  # enabled="auto": only for training on a GPU

@@ -5,7 +5,7 @@ from imfa.data.shapes import SHAPES
 from ..common.demo import use_shapes
 from ..imfa.dab_detr_r50_imfa import data, dataloader, dims, lr_multiplier, model, optimizer, train
 
-dims.update(width=64, heads=2, hidden=128, depth=3, queries=40)
+dims.update(width=64, heads=8, hidden=128, depth=3, queries=40)
 model.classes = list(SHAPES)
 model.backbone.update(name="resnet18", pretrained=False)
 model.backbone.options = dict(
@@ -13,9 +13,11 @@ model.backbone.options = dict(
 )
 model.transformer.sampler.update(ratio=0.25, keypoints=4)
 model.transformer.sampler.dynamic_ffn.hidden = 16
-model.detections = 100
+model.criterion.loss_weights.ce = 2.0
+model.detections = "${data.max_detections}"
 
 use_shapes(data, dataloader, train)
-optimizer.update(lr=1e-3, rates=[])
+optimizer.lr = 3e-4
+optimizer.rates[0].factor = 5.0  # the backbone starts at random here
 lr_multiplier.warmup = 50
-train.update(epochs=4, output_dir="output/demo/imfa")
+train.update(epochs=5.0, output_dir="output/demo/imfa")

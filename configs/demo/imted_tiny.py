@@ -27,4 +27,4 @@ model.roi_heads.update(batch_size_per_image=16, positive_fraction=0.5)
 use_shapes(data, dataloader, train)
 optimizer.update(lr=2e-3, rates=[])
 lr_multiplier.warmup = 50
-train.update(epochs=3, output_dir="output/demo/imted", clip_norm=5.0)
+train.update(epochs=3.0, output_dir="output/demo/imted", clip_norm=5.0)

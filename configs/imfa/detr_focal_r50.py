@@ -8,4 +8,4 @@ dims.queries = 300
 model.transformer.decoder.class_head._target_ = M.FocalHead
 model.criterion.cost_weights.ce = model.criterion.loss_weights.ce = 2.0
 lr_multiplier.update(drops=[40], length=50)
-train.epochs = 50
+train.epochs = 50.0

@@ -43,5 +43,5 @@ optimizer = L(adamw)(
     decay_vectors=True,
 )
 lr_multiplier = L(StepSchedule)(drops=[200], length=300)
-train.epochs = 300
+train.epochs = 300.0
 train.clip_norm = 0.1

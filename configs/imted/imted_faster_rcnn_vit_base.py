@@ -97,5 +97,5 @@ optimizer = L(adamw)(
     decay_vectors=False,
 )
 lr_multiplier = L(StepSchedule)(drops=[27, 33], length=36, warmup=500)
-train.update(epochs=36, init_checkpoint="hf://facebook/vit-mae-base")
+train.update(epochs=36.0, init_checkpoint="hf://facebook/vit-mae-base")
 train.amp.update(enabled="auto", dtype="float16")

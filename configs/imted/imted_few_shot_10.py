@@ -15,6 +15,6 @@ optimizer.rates = [
     L(LayerDecay)(module="roi_heads.box_head", depth="${dims.decoder.depth}", rate=0.8, stem=stem)
 ]
 lr_multiplier.update(drops=[81, 99], length=108)
-train.update(epochs=108, freeze=["backbone.encoder", "backbone.resamplers"])
+train.update(epochs=108.0, freeze=["backbone.encoder", "backbone.resamplers"])
 train.init_checkpoint = f"{train.output_dir}/model_final.pth"
 train.output_dir = "output/few_shot_10"

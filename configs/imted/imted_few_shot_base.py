@@ -17,4 +17,4 @@ data.val.update(
 )
 model.classes = BASE
 lr_multiplier.update(drops=[18, 22], length=24)
-train.update(epochs=24, output_dir="output/few_shot_base")
+train.update(epochs=24.0, output_dir="output/few_shot_base")

@@ -34,4 +34,4 @@ model.criterion = L(M.SetCriterion)(
 )
 
 lr_multiplier.update(drops=[120, 140], length=200, factor=0.5)
-train.epochs = 200
+train.epochs = 200.0

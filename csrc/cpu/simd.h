@@ -4,10 +4,9 @@
 #include <torch/csrc/stable/ops.h>
 
 #include <algorithm>
-#include <cstdlib>
-#include <string_view>
 
 #include "common/math.h"
+#include "cpu/processor.h"
 
 namespace imfa::cpu {
 
@@ -23,23 +22,6 @@ struct Simd {
   static Vector& at(T* data) { return *reinterpret_cast<Vector*>(data); }
   static const Vector& at(const T* data) { return *reinterpret_cast<const Vector*>(data); }
 };
-
-// The widest vectors this processor has, capped by PyTorch's ATEN_CPU_CAPABILITY.
-inline int vector_bytes() {
-  static const int bytes = [] {
-#ifdef __x86_64__
-    const char* variable = std::getenv("ATEN_CPU_CAPABILITY");
-    const std::string_view cap = variable ? variable : "";
-    if (cap == "default" || !__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) {
-      return 16;
-    }
-    return cap != "avx2" && __builtin_cpu_supports("avx512vl") ? 64 : 32;
-#else
-    return 16;
-#endif
-  }();
-  return bytes;
-}
 
 // `flatten` inlines all of `body`, which is thereby compiled once for each instruction set.
 #ifdef __x86_64__

@@ -119,7 +119,7 @@ def _rows(workload: Workload, machine: measure.Machine, compiled: bool, budget: 
 def run(
     device: torch.device, dtype: torch.dtype, *, quick: bool, compiled: bool, only: str = ""
 ) -> dict[str, Any]:
-    """Prints the table, and returns its figures. `only` selects by a part of the operator's name."""
+    """Prints the table, and returns its figures. `only` is part of an operator's name."""
     with warnings.catch_warnings(action="error", category=backend.FallbackWarning):
         try:
             if not backend.has_kernels(torch.empty(0, device=device)):

@@ -37,7 +37,9 @@ class Workload(NamedTuple):
 class Inputs:
     """Makes seeded random tensors, and lists those that take a gradient."""
 
-    def __init__(self, device: torch.device, dtype: torch.dtype, layout: torch.memory_format):
+    def __init__(
+        self, device: torch.device, dtype: torch.dtype, layout: torch.memory_format
+    ) -> None:
         self.device, self.dtype, self.layout = device, dtype, layout
         self.generator = torch.Generator(device).manual_seed(0)
         self.leaves: list[Tensor] = []

@@ -2,6 +2,7 @@
 
 import copy
 import importlib.resources
+import json
 import logging
 import re
 from collections.abc import Sequence
@@ -10,11 +11,13 @@ from typing import Any
 
 import yaml
 from detectron2.config import LazyConfig, instantiate
+from detectron2.utils.registry import _convert_target_to_string
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from imfa.config.overrides import apply_override
 from imfa.errors import UserError, nearest
+from imfa.files import replacing
 
 # iopath 0.1.9 trips over its own telemetry when Detectron2 opens a config, and logs a traceback.
 logging.getLogger("iopath").setLevel(logging.CRITICAL)
@@ -63,7 +66,23 @@ def _read(path: Path) -> DictConfig:
 
 
 def save_config(config: DictConfig, path: Path) -> None:
-    LazyConfig.save(config, str(path))
+    """As YAML with no Python objects: each target becomes its importable name."""
+    plain = json.loads(json.dumps(OmegaConf.to_container(config), default=_importable_name))
+    with replacing(path) as file:
+        yaml.safe_dump(
+            plain,
+            file,
+            encoding="utf-8",
+            allow_unicode=True,
+            sort_keys=False,
+            default_flow_style=None,
+        )
+
+
+def _importable_name(target: Any) -> str:
+    if not hasattr(target, "__qualname__"):
+        raise UserError(f"the config holds the object {target!r}; describe it with a LazyCall")
+    return _convert_target_to_string(target)
 
 
 def set_classes(config: DictConfig, classes: Sequence[str | None]) -> None:

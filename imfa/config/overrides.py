@@ -26,8 +26,11 @@ def apply_override(config: DictConfig, override: str) -> None:
     if not adding:
         _check_key(config, key)
     try:
-        current = OmegaConf.select(config, key, throw_on_resolution_failure=False)
+        current = _node(config, [key])
         value = _parse(text, isinstance(current, str) or key.rpartition(".")[2] in PATH_KEYS)
+        if isinstance(value, dict) and current and not adding:
+            for name in value:
+                _check_key(config, f"{key}.{name}")
         OmegaConf.update(config, key, _like(current, value, override), merge=True)
     except OmegaConfBaseException as error:
         raise UserError(f"cannot apply {override}: {str(error).splitlines()[0]}") from None
@@ -47,14 +50,18 @@ def _children(node: Any) -> list[str]:
     return names
 
 
+def _node(config: DictConfig, path: list[str]) -> Any:
+    return OmegaConf.select(config, ".".join(path), throw_on_resolution_failure=False)
+
+
 def _check_key(config: DictConfig, key: str) -> None:
+    parts = key.split(".")
     known: list[str] = []
-    for part in key.split("."):
-        choices = _children(
-            OmegaConf.select(config, ".".join(known), throw_on_resolution_failure=False)
-        )
-        if not choices:
-            raise UserError(f"unknown key {key}: {'.'.join(known)} has no keys. +{key} adds one")
+    if parts[0] not in config:  # its section may have been left out
+        parts = next(([str(s), *parts] for s in config if parts[0] in _children(config[s])), parts)
+    for part in parts:
+        if not (choices := _children(_node(config, known))):
+            raise UserError(f"unknown key {key}: {'.'.join(known)} has no keys")
         known.append(part if part in choices else nearest(part, choices))
     if ".".join(known) != key:
         raise UserError(f"unknown key {key}; did you mean {'.'.join(known)}? +{key} adds a new key")
@@ -83,7 +90,7 @@ def _like(current: Any, value: Any, override: str) -> Any:
         return value
     number = isinstance(value, int | float) and not isinstance(value, bool)
     if isinstance(current, bool):
-        expected = None if value in (True, False) else "True or False"
+        expected = None if value in (True, False, "auto") else "True or False"
     elif isinstance(current, int):
         value = int(value) if isinstance(value, float) and value.is_integer() else value
         expected = None if number and isinstance(value, int) else "a whole number"
@@ -91,7 +98,7 @@ def _like(current: Any, value: Any, override: str) -> Any:
         value, expected = (float(value), None) if number else (value, "a number")
     elif isinstance(current, ListConfig):
         expected = None if isinstance(value, list) else "a list, such as [1,2]"
-    elif isinstance(current, DictConfig):
+    elif isinstance(current, DictConfig) and not (number and "_target_" in current):
         expected = (
             None
             if isinstance(value, dict)

@@ -22,6 +22,8 @@ logger = logging.getLogger(__name__)
 
 Record = dict[str, Any]
 
+NO_MASK = "with no usable mask"
+
 
 class Dataset(NamedTuple):
     source: str
@@ -46,16 +48,17 @@ def read_coco(path: Path, folders: list[Path], masks: bool, keypoints: bool) -> 
             raise UserError(f"{path} is not in COCO's format: it has no list of `{key}`")
     entry: Any = None
     try:
-        names, joints = {}, []
+        names: dict[str, str] = {}
+        joints: list[str] = []
         for entry in contents["categories"]:
             if names.setdefault(_key(entry["id"]), str(entry["name"])) != str(entry["name"]):
                 raise ValueError("another category has this id")
             joints = joints or (list(entry.get("keypoints") or []) if keypoints else [])
         records: dict[str, Record] = {}
         for entry in contents["images"]:
-            if _key(entry["id"]) in records:
+            image = _record(entry, folders)
+            if records.setdefault(_key(entry["id"]), image) != image:
                 raise ValueError("another image has this id")
-            records[_key(entry["id"])] = _record(entry, folders)
         _measure(list(records.values()))
         dropped = defaultdict(list)
         for number, entry in enumerate(contents.get("annotations") or []):
@@ -75,6 +78,8 @@ def read_coco(path: Path, folders: list[Path], masks: bool, keypoints: bool) -> 
     for fault, ids in dropped.items():
         logger.warning(f"{path}: left out {len(ids)} annotations {fault}: {some(ids)}")
     boxes = [note["bbox"] for record in records.values() for note in record["annotations"]]
+    if not boxes and NO_MASK in dropped:
+        raise UserError(f"{path} has no masks; use a config without a mask head")
     if boxes and max(map(max, boxes)) <= 1:
         raise UserError(f"{path}: all boxes lie within 0..1, but COCO's are in pixels")
     categories: dict[str, Any] = {}
@@ -123,7 +128,7 @@ def _add(record: Record | None, entry: dict[str, Any], name: str, masks: bool, j
         return "whose box is empty, negative or not finite"
     if x >= record["width"] or y >= record["height"] or x + w <= 0 or y + h <= 0:
         return "whose box is outside the image"
-    note = {
+    note: dict[str, Any] = {
         "category": name,
         "bbox": box,
         "area": float(entry.get("area") or w * h),
@@ -131,7 +136,7 @@ def _add(record: Record | None, entry: dict[str, Any], name: str, masks: bool, j
     }
     if masks:
         if not (shape := _segmentation(entry.get("segmentation"), record)):
-            return "with no usable mask"
+            return NO_MASK
         note["segmentation"] = shape
     if joints:
         note["keypoints"] = [float(value) for value in entry.get("keypoints") or [0] * 3 * joints]

@@ -31,7 +31,9 @@ class DetectionMapper:
         """The input for an RGB picture [H, W, 3], and the transform that made it."""
         picture = T.AugInput(image)
         transform = self.augmentations(picture)
-        pixels = torch.from_numpy(np.require(picture.image, requirements="CW")).permute(2, 0, 1)
+        pixels = torch.from_numpy(np.require(picture.image, requirements=["C", "W"])).permute(
+            2, 0, 1
+        )
         return {"image": pixels, "height": image.shape[0], "width": image.shape[1]}, transform
 
     def __call__(self, record: Record) -> dict[str, Any]:

@@ -41,7 +41,7 @@ def evaluate(config: DictConfig, resume: bool = False) -> dict[str, Metrics]:
 
 
 def train(config: DictConfig, resume: bool = False, overwrite: bool = False) -> dict[str, Metrics]:
-    """Trains and then evaluates. With `resume`, goes on from the latest checkpoint if there is one."""
+    """Trains and then evaluates. `resume` goes on from the latest checkpoint, if any."""
     folder, device = _begin(config)
     if folder.checkpoints() and not (resume or overwrite):
         raise UserError(
@@ -100,9 +100,8 @@ def _dataset(config: DictConfig, split: str) -> Dataset:
         comm.synchronize()
     dataset: Dataset = build(config.data[split])
     count = instance_counts(dataset.records).total()
-    logger.info(
-        f"{split}: {len(dataset.records)} images, {count} objects ({some(list(dataset.categories))})"
-    )
+    names = some(list(dataset.categories))
+    logger.info(f"{split}: {len(dataset.records)} images, {count} objects ({names})")
     return dataset
 
 

@@ -4,6 +4,7 @@ import logging
 import time
 
 import torch
+import torch.distributed as dist
 from detectron2.evaluation import inference_context
 from detectron2.utils import comm
 from omegaconf import DictConfig
@@ -46,6 +47,9 @@ class Validation:
 
     def __call__(self, model: Model) -> dict[str, Metrics]:
         """Writes the detections and the metrics. Only the first process gets the latter."""
+        if comm.get_world_size() > 1:  # on a CPU, each process has its own BatchNorm statistics
+            for buffer in model.buffers():
+                dist.broadcast(buffer, 0)
         detections = []
         began = reported = time.perf_counter()
         with inference_context(model), torch.no_grad():
@@ -57,7 +61,9 @@ class Validation:
                 if (now := time.perf_counter()) - reported > REPORT_SECONDS:
                     left, reported = (now - began) / done * (len(self.loader) - done), now
                     logger.info(f"evaluating {done}/{len(self.loader)}  eta {duration(left)}")
-        shares = comm.gather(detections)
+        shares = [detections] * comm.get_world_size()
+        if len(shares) > 1:
+            dist.all_gather_object(shares, detections)
         if not comm.is_main_process():
             return {}
         detections, results = self.evaluator.evaluate(

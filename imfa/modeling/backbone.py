@@ -8,7 +8,6 @@ from typing import Any
 import timm
 import torch
 from timm.layers import PatchEmbed, freeze_batch_norm_2d
-from timm.models.resnet import ResNet
 from torch import Tensor, nn
 from torchvision.ops import FrozenBatchNorm2d
 
@@ -18,30 +17,34 @@ from imfa.ops import fused_enabled
 LEVELS = 4  # C2 to C5
 
 # timm's ways of saying that the input's size is not fixed; each model gets those it knows.
-ANY_SIZE = {"strict_img_size": False, "always_partition": True, "dynamic_img_size": True}
+ANY_SIZE: dict[str, Any] = {
+    "strict_img_size": False,
+    "always_partition": True,
+    "dynamic_img_size": True,
+}
 
 
-def _architecture(name: str) -> type[nn.Module]:
+def _family(name: str) -> list[type]:
+    """The classes of whole networks in the file of timm's that defines this model."""
     if not timm.is_model(name):
         raise UserError(f"timm has no backbone {name!r}; see timm.list_models()")
-    with torch.device("meta"):
-        return type(timm.create_model(name))
+    file = inspect.getmodule(timm.models.model_entrypoint(name))
+    return [kind for kind in vars(file).values() if hasattr(kind, "forward_features")]
 
 
 def _create(name: str, options: Mapping[str, Any], pretrained: bool = False) -> Any:
-    known = inspect.signature(_architecture(name).__init__).parameters
+    known = {key for kind in _family(name) for key in inspect.signature(kind).parameters}
     options = {key: value for key, value in ANY_SIZE.items() if key in known} | dict(options)
     model = timm.create_model(name, pretrained, features_only=True, **options)
     for module in model.modules():
         if isinstance(module, PatchEmbed):
-            module.dynamic_img_pad = True
+            module.dynamic_img_pad = True  # type: ignore[misc]  # final only for TorchScript
     return model
 
 
 def feature_channels(name: str, options: Mapping[str, Any]) -> list[int]:
     """The channels of each map that such a `TimmBackbone` returns."""
-    with torch.device("meta"):
-        return _create(name, options).feature_info.channels()[-LEVELS:]
+    return _create(name, options).feature_info.channels()[-LEVELS:]
 
 
 class FoldedNorm(FrozenBatchNorm2d):
@@ -92,7 +95,7 @@ class TimmBackbone(nn.Module):
         self.channels_last = getattr(self.body, "output_fmt", None) == "NHWC"
         if pretrained:
             freeze_batch_norm_2d(self.body)
-            if _architecture(name) is ResNet:
+            if timm.models.is_model_in_modules(name, ["resnet"]):
                 _fold_norms(self.body)
             for part, module in self.body.named_children():
                 if part in frozen:

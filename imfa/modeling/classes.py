@@ -3,7 +3,6 @@
 Targets and results number the named slots only, in order.
 """
 
-import re
 from collections.abc import Sequence
 
 from detectron2.data.datasets.builtin_meta import COCO_CATEGORIES, COCO_PERSON_KEYPOINT_NAMES
@@ -27,6 +26,8 @@ def class_count(classes: ClassTable) -> int:
 
 def mirrored_joints(joints: Sequence[str]) -> list[int]:
     """For each joint, the one that a mirror turns it into: "left_eye" for "right_eye"."""
-    sides = {"left": "right", "right": "left"}
-    twins = [re.sub("left|right", lambda side: sides[side[0]], name) for name in joints]
+    twins = [
+        name.replace("left", "right") if "left" in name else name.replace("right", "left")
+        for name in joints
+    ]
     return [joints.index(twin) if twin in joints else index for index, twin in enumerate(twins)]

@@ -13,7 +13,7 @@ from imfa.ops import KeypointSource
 
 
 class LearnedKeypoints(nn.Module):
-    """As released, up to a whole width and height from the centre; the paper says inside the box."""
+    """As released, up to a whole width and height from the centre; the paper says in the box."""
 
     def forward(self, boxes: Tensor, offsets: Tensor) -> Tensor:
         return boxes[:, :, None, :2] + boxes[:, :, None, 2:] * offsets.tanh()

@@ -1,0 +1,137 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from detectron2.utils.events import EventStorage
+
+import imfa
+from imfa import modeling as M
+from imfa.modeling.detr.values import Memory
+from imfa.modeling.imted.position import resample
+from tests import helpers
+
+IMFA = "dab_detr_r50_imfa"
+SAMPLER = "model.transformer.sampler"
+
+
+def small(name, *overrides):
+    return imfa.load_model(name, None, ["train.device=cpu", *helpers.shrinking(name), *overrides])
+
+
+def stages(model, *sizes):
+    return model.stages(model.batcher([helpers.sample(*size, 0)["image"] for size in sizes]))
+
+
+def test_keypoints_start_apart():
+    xy = stages(small(IMFA), (64, 64))[1].samples.xy[0]
+    assert all(F.pdist(region).min() > 1e-3 for region in xy)
+
+
+@pytest.mark.parametrize(
+    ("override", "holds"),
+    [
+        (f"{SAMPLER}=None", lambda s: s is None),
+        (f"{SAMPLER}.ratio=0.3", lambda s: s.xy.shape[1] == 6),
+        (f"{SAMPLER}.keypoints=1", lambda s: s.xy.shape[2] == 1),
+        (f"{SAMPLER}.dynamic_ffn=None", lambda s: s.tokens.mean(-1).abs().max() > 1e-3),
+        (
+            f"{SAMPLER}.scale_rule._target_=imfa.modeling.AveragedScales",
+            lambda s: (s.scale_weights == 0.25).all(),
+        ),
+        (
+            f"{SAMPLER}.keypoint_rule._target_=imfa.modeling.RandomKeypoints",
+            lambda s: not s.xy.requires_grad,
+        ),
+    ],
+)
+def test_ablations_are_one_override(override, holds):
+    plain, model = small(IMFA), small(IMFA, override).train()
+    for net in (plain, model):
+        if net.transformer.sampler:
+            torch.nn.init.normal_(net.transformer.sampler.head.last.bias)
+    assert holds(stages(model, (64, 64))[2].samples)
+    assert not holds(stages(plain, (64, 64))[2].samples)
+    sum(model([helpers.sample(64, 64, 2)]).values()).backward()
+    assert all(p.grad is not None for p in model.parameters() if p.requires_grad)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["swin_tiny_patch4_window7_224", "convnext_atto", "efficientnet_b0", "regnety_002", "test_vit"],
+)
+def test_any_timm_backbone_at_any_size(name):
+    model = imfa.load_model(
+        IMFA, None, ["train.device=cpu", "dims.depth=2", f"model.backbone.name={name}"]
+    )
+    with torch.no_grad():
+        assert stages(model, (75, 131), (50, 67))[-1].prediction.coords.isfinite().all()
+
+
+def test_row_column_attention_is_a_product_of_two_softmaxes():
+    rows, columns, width = 3, 5, 8
+    attention = M.RowColumnAttention(width, 1, 0.0)
+    x, pos = torch.randn(1, 4, width), torch.randn(1, 4, 2 * width)
+    cells, cell_pos = torch.randn(rows, columns, width), torch.randn(rows, columns, 2 * width)
+    keys = (cells + cell_pos[..., :width]).mean(0), (cells + cell_pos[..., width:]).mean(1)
+    qx, qy, kx, ky, v = attention.qkv.each(x + pos[..., :width], x + pos[..., width:], *keys, cells)
+    ax, ay = ((q[0] @ k.T / width**0.5).softmax(-1) for q, k in [(qx, kx), (qy, ky)])
+    expected = attention.out(torch.einsum("qx,qy,yxc->qc", ax, ay, v))
+    memory = Memory(cells.flatten(0, 1)[None], cell_pos.flatten(0, 1)[None], None, (rows, columns))
+    torch.testing.assert_close(attention(x, pos, memory)[0], expected)
+
+    # Sampled tokens stay out of the grid's keys: once masked, they change nothing.
+    padding = torch.arange(rows * columns + 2)[None] >= rows * columns
+    joined = Memory(*(F.pad(t, (0, 0, 0, 2), value=3.0) for t in memory[:2]), padding, memory.grid)
+    torch.testing.assert_close(attention(x, pos, joined)[0], expected)
+
+
+@pytest.mark.parametrize("size", [(7, 7), (2, 2), (14, 20), (50, 68), (84, 13)])
+def test_position_tables_resample_as_pytorch_does(size):
+    table = torch.randn(1, 197, 6)
+    grid = table[:, 1:].unflatten(1, (14, 14)).permute(0, 3, 1, 2)
+    expected = F.interpolate(grid, scale_factor=[(n + 0.1) / 14 for n in size], mode="bicubic")
+    torch.testing.assert_close(resample(table, *size), expected[0].flatten(1).T, atol=1e-4, rtol=0)
+
+
+def test_only_the_top_down_pyramid_mixes_levels():
+    maps = [torch.randn(1, 4, n, n, requires_grad=True) for n in (16, 8, 4, 2)]
+    for kind, mixes in [(M.SimplePyramid, False), (M.TopDownPyramid, True)]:
+        (grad,) = torch.autograd.grad(
+            kind(4, 4)(maps)[0].square().sum(), maps[-1], allow_unused=True
+        )
+        assert (grad is not None) == mixes
+
+
+def test_activation_checkpointing_changes_no_gradient():
+    batch, grads = [helpers.sample(64, 96, 2)], []
+    for enabled in (False, True):
+        torch.manual_seed(0)
+        model = small(
+            "imted_faster_rcnn_vit_base", f"model.backbone.encoder.checkpointing={enabled}"
+        )
+        with EventStorage():
+            sum(model.train()(batch).values()).backward()
+        grads.append(model.backbone.encoder.patch_embed.weight.grad)
+    assert torch.equal(*grads)
+
+
+def test_anchors_beyond_an_images_own_padding_are_ignored():
+    rpn = small("imted_faster_rcnn_vit_base").proposal_generator
+    rpn.batch_size_per_image = 10**6
+    anchors = rpn.anchor_generator(
+        [torch.empty(1, 1, 128 // s, 128 // s) for s in (4, 8, 16, 32, 64)]
+    )
+    (labels,), _ = rpn.label_and_sample_anchors(anchors, [helpers.sample(60, 90, 0)["instances"]])
+    assert (labels == 0).sum() == 3 * sum(-(-64 // s) * -(-96 // s) for s in (4, 8, 16, 32, 64))
+
+
+def test_a_claim_needs_its_iou_and_changes_the_target():
+    iou = torch.tensor([[0.6, 0.8, 0.1], [0.4, 0.0, 0.0], [0.0, 0.0, 0.2]])
+    matches, labels = M.ClaimingMatcher(0.3, 0.7, 0.3)(iou)
+    assert (matches[:2].tolist(), labels.tolist()) == ([1, 0], [1, 1, 0])
+
+
+def test_boxes_shrink_at_most_62_times():
+    box = M.BoxCoder([1.0] * 4).apply_deltas(
+        torch.tensor([[0, 0, -9.0, 9.0]]), torch.tensor([[0, 0, 125.0, 2.0]])
+    )
+    torch.testing.assert_close(box[0, 2:] - box[0, :2], torch.tensor([2.0, 125.0]))

@@ -1,0 +1,130 @@
+"""Models learn, through the command line, on real images."""
+
+import json
+
+import pytest
+
+from imfa.cli import main
+from tests.helpers import data_overrides, logged, train
+
+pytestmark = pytest.mark.slow
+
+# A small DETR that trains from random weights, on the demo's backbone.
+SMALL = [
+    "dims={'width':64,'heads':8,'hidden':128,'depth':2,'queries':40,'dropout':0}",
+    "model.backbone.name=resnet18",
+    "model.backbone.pretrained=False",
+    "model.backbone.options={'channels':[16,32,64,64],'layers':[1,1,1,1],'output_stride':16}",
+    "model.transformer.sampler.dynamic_ffn.hidden=16",
+    "optimizer.lr=1e-3",
+    "optimizer.rates=[]",
+    "lr_multiplier={'drops':[4],'length':5,'factor':0.1,'warmup':50}",
+    "dataloader.train.num_workers=0",
+    "dataloader.test.num_workers=0",
+    "train.log_period=100",
+]
+
+
+@pytest.fixture
+def bccd(real_data):
+    return data_overrides(
+        real_data / "bccd/train.json", real_data / "bccd/images", real_data / "bccd/val.json"
+    )
+
+
+@pytest.mark.parametrize("host", ["detr_focal", "conditional_detr", "anchor_detr", "dab_detr"])
+def test_imfa_detectors_overfit_four_images(host, real_data, tmp_path):
+    data = data_overrides(real_data / "bccd/train.json", real_data / "bccd/images")
+    data += ["data.train.fraction=0.014", "data.val.fraction=0.014", "data.test_size=96"]
+    data += ["dataloader.train.mapper.augmentations=${dataloader.test.mapper.augmentations}"]
+    steps = ["dataloader.train.total_batch_size=4", "train.max_iter=1000"]
+    assert train(f"{host}_r50_imfa", tmp_path, *SMALL, *data, *steps)["bbox"]["AP50"] > 80
+
+
+def test_prtr_with_imfa_overfits_a_few_people(real_data, tmp_path):
+    labels = real_data / "coco_mini/annotations/person_keypoints_val2017.json"
+    data = data_overrides(labels, real_data / "coco_mini/val2017")
+    data += [
+        f"data.{split}.{key}"
+        for split in ("train", "val")
+        for key in ("keep_empty=False", "fraction=0.07")
+    ]
+    data += ["data.crop_size=[96,72]", "dataloader.train.mapper={'scale':0,'rotation':0}"]
+    steps = ["dataloader.train.total_batch_size=8", "train.max_iter=1000"]
+    assert train("prtr_r50_imfa", tmp_path, *SMALL, *data, *steps)["keypoints"]["AP"] > 50
+
+
+def test_imted_base_learns_from_the_real_mae(hub, bccd, tmp_path):
+    small = ["data={'train_sizes':[224],'test_size':224,'crop_chance':0}", "data.val.fraction=0.1"]
+    small += [
+        "model.roi_heads.batch_size_per_image=32",
+        "model.proposal_generator.post_nms_topk=[100,50]",
+    ]
+    steps = ["dataloader.train.total_batch_size=1", "train.max_iter=40", "train.log_period=10"]
+    train("imted_faster_rcnn_vit_base", tmp_path, *bccd, *small, *steps)
+    losses = logged(tmp_path, "total_loss")
+    assert losses[-1] < 0.8 * losses[0]
+
+
+def test_masks_on_nuclei(real_data, tmp_path):
+    folder = real_data / "nuclei"
+    data = data_overrides(folder / "train.json", folder / "images", folder / "val.json")
+    data += [
+        "data.test_size=256",
+        "data.max_detections=400",
+        "model.proposal_generator.pre_nms_topk=[300,1000]",
+    ]
+    steps = [
+        "model.proposal_generator.post_nms_topk=[100,500]",
+        "dataloader.train.total_batch_size=2",
+        "train.max_iter=1000",
+    ]
+    results = train("imted_mask_tiny", tmp_path, *data, *steps)
+    assert results["bbox"]["AP50"] > 20 and results["segm"]["AP50"] > 20
+
+
+def test_few_shot_low_shot_and_occlusion(bccd, tmp_path, capsys):
+    """The commands of docs/imted.md."""
+    base, novel = tmp_path / "base", tmp_path / "novel"
+    known = ["data.train.classes=[RBC,Platelets]", "data.val.classes=[RBC,Platelets]"]
+    assert train("imted_tiny", base, *bccd, *known, "train.max_iter=600")["bbox"]["AP50"] > 25
+
+    start = [
+        f"train.init_checkpoint={base}/model_final.pth",
+        "train.freeze=[backbone.encoder,backbone.resamplers]",
+    ]
+    shots = ["data.train.shots=10", "dataloader.evaluator.novel=[WBC]", "train.max_iter=200"]
+    assert train("imted_tiny", novel, *bccd, *start, *shots)["bbox"]["AP-novel"] > 10
+
+    train("imted_tiny", tmp_path / "low", *bccd, "data.train.fraction=0.1", "train.max_iter=50")
+    main(["class-ap", str(base), str(tmp_path / "low"), "--plot", str(tmp_path / "plot.png")])
+    assert "3348" in capsys.readouterr().out  # the red cells that have a box
+
+    train(
+        "imted_tiny",
+        tmp_path / "occluded",
+        *bccd,
+        *known,
+        start[0],
+        "--eval-only",
+        "data.val.min_overlap=0.5",
+    )
+    detections = json.loads((tmp_path / "occluded/coco_instances_results.json").read_text())
+    assert 0 < len({entry["image_id"] for entry in detections}) < 72
+
+
+def test_localisation_from_the_real_mae(hub, real_data, tmp_path):
+    """White cells are the one object of most images."""
+    folder = real_data / "bccd"
+    data = data_overrides(folder / "train.json", folder / "images", folder / "val.json")
+    data += [
+        "data.train.classes=[WBC]",
+        "data.val.classes=[WBC]",
+        "dims.decoder.depth=1",
+        "train.freeze=[encoder]",
+    ]
+    steps = ["dataloader.train.total_batch_size=2", "train.max_iter=60"]
+    metrics = train("localise_decoder_vit_base", tmp_path, *data, *steps)["localisation"]
+    assert metrics["accuracy"] == 100
+    losses = logged(tmp_path, "total_loss")
+    assert losses[-1] < losses[0]
