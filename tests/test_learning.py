@@ -70,13 +70,14 @@ def test_masks_on_nuclei(real_data, tmp_path):
     folder = real_data / "nuclei"
     data = data_overrides(folder / "train.json", folder / "images", folder / "val.json")
     data += [
-        "data.test_size=256",
+        "data={'crop_chance':1,'sizes_before_crop':[512],'crop_range':[128,128]}",
+        "data.train_sizes=[128]",
+        "data.test_size=512",
         "data.max_detections=400",
         "model.proposal_generator.pre_nms_topk=[300,1000]",
     ]
     steps = [
         "model.proposal_generator.post_nms_topk=[100,500]",
-        "dataloader.train.total_batch_size=2",
         "train.max_iter=1000",
     ]
     results = train("imted_mask_tiny", tmp_path, *data, *steps)

@@ -16,8 +16,8 @@ def split(name: str, kind: str = "instances", **options: object) -> object:
 
 def loaders(resize: type) -> dict:
     crop = [
-        L(resize)(sizes=[400, 500, 600], max_size="${data.max_size}"),
-        L(T.RandomCrop)(crop_type="absolute_range", crop_size=[384, 600]),
+        L(resize)(sizes="${data.sizes_before_crop}", max_size="${data.max_size}"),
+        L(T.RandomCrop)(crop_type="absolute_range", crop_size="${data.crop_range}"),
     ]
     augmentations = [
         L(T.RandomFlip)(),
@@ -48,6 +48,8 @@ data = dict(
     test_size=800,
     max_size=1333,  # of the long side
     crop_chance=0.5,
+    sizes_before_crop=[400, 500, 600],
+    crop_range=[384, 600],
     max_detections=100,
 )
 dataloader = loaders(DetrResize)

@@ -18,7 +18,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`, but as a 1x1 convolution for float32 on a CPU.
 
     PyTorch gives convolutions to oneDNN and matrix products to MKL, which leaves half of an AMD
-    processor's vector width unused.
+    processor's vector width unused. Dilating a 1x1 kernel changes nothing, except that PyTorch
+    then chooses oneDNN on a single thread too.
     """
     if (
         x.is_cpu
@@ -27,7 +28,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         and x.numel() * weight.shape[0] >= MIN_CONVOLUTION_WORK
     ):
         pixels = x.reshape(1, -1, 1, x.shape[-1]).permute(0, 3, 1, 2)
-        out = F.conv2d(pixels, weight[:, :, None, None], bias)
+        out = F.conv2d(pixels, weight[:, :, None, None], bias, dilation=2)
         return out.permute(0, 2, 3, 1).reshape(*x.shape[:-1], weight.shape[0])
     return F.linear(x, weight, bias)
 
