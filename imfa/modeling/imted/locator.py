@@ -12,7 +12,7 @@ from imfa.modeling.base import Inputs, Model
 from imfa.modeling.classes import ClassTable
 from imfa.modeling.images import Batcher
 from imfa.modeling.imted.vit import EPS, ViT
-from imfa.modeling.layers import ExactLinear
+from imfa.modeling.layers import ExactLinear, start_constant
 
 
 class MeanHead(nn.Module):
@@ -42,6 +42,7 @@ class Locator(Model):
         self.batcher, self.encoder, self.head = batcher, encoder, head
         self.norm = nn.LayerNorm(encoder.width, EPS)
         self.cls_score, self.bbox_pred = ExactLinear(width, len(classes)), ExactLinear(width, 4)
+        start_constant(self.bbox_pred)
 
     def forward(self, inputs: Inputs) -> dict[str, Tensor] | list[dict[str, Instances]]:
         images = self.batcher([sample["image"] for sample in inputs])
