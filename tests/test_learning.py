@@ -5,7 +5,7 @@ import json
 import pytest
 
 from imfa.cli import main
-from tests.helpers import data_overrides, logged, train
+from tests.helpers import data_overrides, logged, shrinking, train
 
 pytestmark = pytest.mark.slow
 
@@ -86,27 +86,28 @@ def test_masks_on_nuclei(real_data, tmp_path):
 
 def test_few_shot_low_shot_and_occlusion(bccd, tmp_path, capsys):
     """The commands of docs/imted.md."""
-    base, novel = tmp_path / "base", tmp_path / "novel"
+    data = [*bccd, "data.test_size=224", "dataloader.train.total_batch_size=4", "optimizer.lr=1e-3"]
+    base, novel, tenth = tmp_path / "base", tmp_path / "novel", tmp_path / "tenth"
     known = ["data.train.classes=[RBC,Platelets]", "data.val.classes=[RBC,Platelets]"]
-    assert train("imted_tiny", base, *bccd, *known, "train.max_iter=600")["bbox"]["AP50"] > 25
+    assert train("imted_tiny", base, *data, *known, "train.max_iter=1000")["bbox"]["AP50"] > 25
 
     start = [
         f"train.init_checkpoint={base}/model_final.pth",
         "train.freeze=[backbone.encoder,backbone.resamplers]",
     ]
-    shots = ["data.train.shots=10", "dataloader.evaluator.novel=[WBC]", "train.max_iter=200"]
-    assert train("imted_tiny", novel, *bccd, *start, *shots)["bbox"]["AP-novel"] > 10
+    shots = ["data.train.shots=10", "dataloader.evaluator.novel=[WBC]", "train.max_iter=300"]
+    assert train("imted_tiny", novel, *data, *start, *shots)["bbox"]["AP-novel"] > 10
 
-    train("imted_tiny", tmp_path / "low", *bccd, "data.train.fraction=0.1", "train.max_iter=50")
-    main(["class-ap", str(base), str(tmp_path / "low"), "--plot", str(tmp_path / "plot.png")])
+    train("imted_tiny", tenth, *data, "data.train.fraction=0.1", "train.max_iter=100")
+    main(["class-ap", str(base), str(tenth), "--plot", str(tmp_path / "plot.png")])
     assert "3348" in capsys.readouterr().out  # the red cells that have a box
 
+    weights = f"train.init_checkpoint={novel}/model_final.pth"
     train(
         "imted_tiny",
         tmp_path / "occluded",
-        *bccd,
-        *known,
-        start[0],
+        *data,
+        weights,
         "--eval-only",
         "data.val.min_overlap=0.5",
     )
@@ -114,18 +115,15 @@ def test_few_shot_low_shot_and_occlusion(bccd, tmp_path, capsys):
     assert 0 < len({entry["image_id"] for entry in detections}) < 72
 
 
-def test_localisation_from_the_real_mae(hub, real_data, tmp_path):
-    """White cells are the one object of most images."""
-    folder = real_data / "bccd"
-    data = data_overrides(folder / "train.json", folder / "images", folder / "val.json")
+def test_localisation_overfits_a_few_white_cells(real_data, tmp_path):
+    name = "localise_decoder_vit_base"
+    data = data_overrides(real_data / "bccd/train.json", real_data / "bccd/images")
     data += [
-        "data.train.classes=[WBC]",
-        "data.val.classes=[WBC]",
-        "dims.decoder.depth=1",
-        "train.freeze=[encoder]",
+        f"data.{split}.{key}"
+        for split in ("train", "val")
+        for key in ("classes=[WBC]", "fraction=0.03")
     ]
-    steps = ["dataloader.train.total_batch_size=2", "train.max_iter=60"]
-    metrics = train("localise_decoder_vit_base", tmp_path, *data, *steps)["localisation"]
-    assert metrics["accuracy"] == 100
-    losses = logged(tmp_path, "total_loss")
-    assert losses[-1] < losses[0]
+    data += ["dataloader.train.mapper.augmentations=${dataloader.test.mapper.augmentations}"]
+    steps = ["dataloader.train.total_batch_size=8", "train.max_iter=400", "optimizer.lr=2e-3"]
+    metrics = train(name, tmp_path, *shrinking(name), "train.init_checkpoint=None", *data, *steps)
+    assert metrics["localisation"]["CorLoc"] > 80

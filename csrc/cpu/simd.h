@@ -18,6 +18,7 @@ template <class T, int kBytes>
 struct Simd {
   typedef T Vector __attribute__((vector_size(kBytes), aligned(sizeof(T)), may_alias));
   static constexpr int kLanes = kBytes / sizeof(T);
+  static constexpr int kRegisters = kBytes == 64 ? 32 : 16;
 
   static Vector& at(T* data) { return *reinterpret_cast<Vector*>(data); }
   static const Vector& at(const T* data) { return *reinterpret_cast<const Vector*>(data); }

@@ -4,63 +4,10 @@
 // across queries with no horizontal sums.
 #pragma once
 
-#include "cpu/simd.h"
+#include "cpu/matrix.h"
 #include "decode_roi_tokens/jobs.h"
 
 namespace imfa::cpu {
-
-template <class T>
-struct Matrix {
-  T* data;
-  int64_t row_stride, column_stride = 1;
-
-  Matrix transposed() const { return {data, column_stride, row_stride}; }
-  operator Matrix<const T>() const { return {data, row_stride, column_stride}; }
-};
-
-// kRows rows and kVectors vectors of c = a b, summed in registers.
-template <class S, int kRows, int kVectors, class T>
-void multiply_block(Matrix<const T> a, Matrix<const T> b, Matrix<T> c, int depth) {
-  typename S::Vector sums[kRows][kVectors] = {};
-  for (int k = 0; k < depth; ++k) {
-#pragma GCC unroll 8
-    for (int i = 0; i < kRows; ++i) {
-      const T factor = a.data[i * a.row_stride + k * a.column_stride];
-#pragma GCC unroll 2
-      for (int j = 0; j < kVectors; ++j) {
-        sums[i][j] += factor * S::at(b.data + k * b.row_stride + j * S::kLanes);
-      }
-    }
-  }
-#pragma GCC unroll 8
-  for (int i = 0; i < kRows; ++i) {
-#pragma GCC unroll 2
-    for (int j = 0; j < kVectors; ++j) {
-      S::at(c.data + i * c.row_stride + j * S::kLanes) = sums[i][j];
-    }
-  }
-}
-
-// c[rows, columns] = a[rows, depth] b[depth, columns]. b and c have adjacent columns, in a
-// multiple of 32.
-template <class S, class T>
-void multiply(Matrix<const T> a, Matrix<const T> b, Matrix<T> c, int rows, int depth, int columns) {
-  constexpr int kRows = sizeof(typename S::Vector) == 64 ? 7 : 6;  // as registers allow
-  for (int column = 0; column < columns; column += 2 * S::kLanes) {
-    const Matrix<const T> right{b.data + column, b.row_stride};
-    for (int row = 0; row < rows;) {
-      const Matrix<const T> left{a.data + row * a.row_stride, a.row_stride, a.column_stride};
-      const Matrix<T> out{c.data + row * c.row_stride + column, c.row_stride};
-      if (row + kRows <= rows) {
-        multiply_block<S, kRows, 2>(left, right, out, depth);
-        row += kRows;
-      } else {
-        multiply_block<S, 1, 2>(left, right, out, depth);
-        row += 1;
-      }
-    }
-  }
-}
 
 template <class S, class T>
 class Head {
@@ -92,14 +39,9 @@ class Head {
   }
 
  private:
-  template <int kRows, int kColumns>
-  struct alignas(64) Array {
-    T at[kRows][kColumns] = {};
-
-    Matrix<T> matrix() { return {at[0], kColumns}; }
-  };
-  using Tokens = Array<kMaxTokens, kHeadWidth>;
-  using Scores = Array<kMaxTokens, kMaxTokens>;
+  static constexpr int kRows = S::kRegisters == 32 ? 7 : 6;  // 7 divides an RoI's 49 tokens
+  using Tokens = Array<T, kMaxTokens, kHeadWidth>;
+  using Scores = Array<T, kMaxTokens, kMaxTokens>;
 
   // A head's rows lie far apart, often by a power of two, so they would evict each other.
   void copy(const T* source, int64_t stride, Tokens& target) {
@@ -121,11 +63,11 @@ class Head {
     for (int token = 0; token < tokens_; ++token) {
       for (int c = 0; c < kHeadWidth; ++c) columns_.at[c][token] = queries.at[token][c];
     }
-    multiply<S, T>(keys.matrix(), columns_.matrix(), out.matrix(), tokens_, kHeadWidth, kMaxTokens);
+    multiply<S, kRows, T>(keys.matrix(), columns_.matrix(), out.matrix(), tokens_, kHeadWidth, kMaxTokens);
   }
 
   void mix(Matrix<T> weights, Tokens& values, T* out, int64_t stride) {
-    multiply<S, T>(weights, values.matrix(), {out, stride}, tokens_, tokens_, kHeadWidth);
+    multiply<S, kRows, T>(weights, values.matrix(), {out, stride}, tokens_, tokens_, kHeadWidth);
   }
 
   // Loads the head and leaves its softmax in weights_.
@@ -153,7 +95,7 @@ class Head {
   const Attention<T>& job_;
   const int tokens_;
   Tokens q_, k_, v_, grad_;
-  Array<kHeadWidth, kMaxTokens> columns_;
+  Array<T, kHeadWidth, kMaxTokens> columns_;
   Scores weights_, grad_scores_;
 };
 

@@ -20,7 +20,7 @@ from imfa.modeling.detr.decoders import (
 )
 from imfa.modeling.detr.detector import Detr
 from imfa.modeling.detr.encoders import AnchorEncoder, DabEncoder, Encoder
-from imfa.modeling.detr.layers import DecoderLayer, EncoderLayer, FeedForward
+from imfa.modeling.detr.layers import DecoderLayer, EncoderLayer, FeedForward, PReLU
 from imfa.modeling.detr.network import NormedProjection, Projection
 from imfa.modeling.detr.pose import Prtr
 from imfa.modeling.detr.position import AxisPosition, SinePosition

@@ -12,6 +12,7 @@ from torch.autograd.function import once_differentiable
 
 from imfa.ops import backend
 from imfa.ops.arguments import Layer
+from imfa.ops.attention import attention
 from imfa.ops.linear import linear
 from imfa.ops.schemas import HEAD_WIDTH, MAX_ROW_WIDTH, MAX_TOKENS
 
@@ -55,12 +56,8 @@ def self_attention(qkv: Tensor, heads: int) -> Tensor:
     short = qkv.shape[1] <= MAX_TOKENS and qkv.shape[2] == 3 * heads * HEAD_WIDTH
     if short and _fusable(qkv) and _has_short_attention(qkv):
         return _ShortAttention.apply(qkv.contiguous())
-    return plain_attention(qkv, heads)
-
-
-def plain_attention(qkv: Tensor, heads: int) -> Tensor:
-    q, k, v = qkv.unflatten(2, (3, heads, qkv.shape[2] // (3 * heads))).permute(2, 0, 3, 1, 4)
-    return F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
+    q, k, v = qkv.chunk(3, dim=2)
+    return attention(q, k, v, heads)
 
 
 def _has_short_attention(qkv: Tensor) -> bool:

@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from imfa.ops import backend
+from imfa.ops import attention, backend
 from imfa.ops.arguments import Layer, check, check_layer, check_like
-from imfa.ops.blocks import add_norm, linear_gelu, plain_attention, self_attention
+from imfa.ops.blocks import add_norm, linear_gelu, self_attention
 from imfa.ops.linear import linear
 
 # On a CPU, RoIs are decoded in chunks whose widest activation has about this many elements. They
@@ -78,7 +78,8 @@ def reference(
 
     x = apply(embed, tokens) + position
     for block in blocks:
-        x = x + apply(block.proj, plain_attention(apply(block.qkv, norm(block.norm1, x)), heads))
+        q, k, v = apply(block.qkv, norm(block.norm1, x)).chunk(3, dim=2)
+        x = x + apply(block.proj, attention.reference(q, k, v, heads))
         x = x + apply(block.fc2, F.gelu(apply(block.fc1, norm(block.norm2, x))))
     return x.mean(1)
 

@@ -1,5 +1,6 @@
 """Matrix products by the fastest route that PyTorch has on each device."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -12,6 +13,8 @@ from imfa.ops.schemas import COVERAGE_COLUMNS
 
 # Below this many multiply-adds, a convolution's set-up outweighs its speed.
 MIN_CONVOLUTION_WORK = 1 << 23
+# PyTorch gives no smaller input to oneDNN, and its own dilated convolution is very slow.
+MIN_CONVOLUTION_INPUT = 20480 if torch.backends.mkldnn.is_available() else math.inf
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -25,7 +28,9 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         x.is_cpu
         and fused_enabled()
         and result_dtype(x) == torch.float32
+        and x.numel() > MIN_CONVOLUTION_INPUT
         and x.numel() * weight.shape[0] >= MIN_CONVOLUTION_WORK
+        and torch.backends.mkldnn.enabled
     ):
         pixels = x.reshape(1, -1, 1, x.shape[-1]).permute(0, 3, 1, 2)
         out = F.conv2d(pixels, weight[:, :, None, None], bias, dilation=2)

@@ -121,6 +121,11 @@ def bias_gelu_backward(grad: Tensor, x: Tensor, bias: Tensor) -> tuple[Tensor, T
     return _like(x), bias.new_empty(bias.shape, dtype=real_dtype(x))
 
 
+@_kernel("(Tensor q, Tensor k, Tensor v, Tensor? padding, float scale) -> Tensor")
+def long_attention(q: Tensor, k: Tensor, v: Tensor, *_: Any) -> Tensor:
+    return q.new_empty(q.shape[0], q.shape[2], q.shape[1] * v.shape[3])
+
+
 @_kernel("(Tensor qkv) -> Tensor")
 def short_attention(qkv: Tensor) -> Tensor:
     return qkv.new_empty(*qkv.shape[:2], qkv.shape[2] // 3)

@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from imfa import ops
 from imfa.ops import backend, schemas
+from imfa.ops.attention import attention
 from tests.ops import cases
 
 every_operator = pytest.mark.parametrize("family", cases.OPERATORS)
@@ -103,6 +104,8 @@ def test_every_kernel_is_reached_and_passes_opcheck(device):
         for family in cases.OPERATORS + cases.STEPS:
             for seed in range(2):
                 cases.draw(family, seed).results(device, dtype)
+        with torch.no_grad():
+            attention(*torch.randn(3, 1, 70, 16), heads=2)
     calls = dict(recorder.calls)
     assert {kernel.name() for kernel in calls} == {f"imfa::{name}" for name in schemas.NAMES}
     for kernel, arguments in calls.items():
@@ -148,7 +151,7 @@ def rerun(selection, **environment):
 
 @pytest.mark.parametrize("capability", ["default", "avx2"])
 def test_narrower_vectors(capability):
-    rerun("full_precision and cpu", ATEN_CPU_CAPABILITY=capability)
+    rerun("(full_precision and cpu) or test_attention", ATEN_CPU_CAPABILITY=capability)
 
 
 @pytest.mark.slow

@@ -4,11 +4,11 @@ All are called as `attention(x, pos, memory)`, with queries x [B, Q, D] at posit
 """
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from imfa.modeling.detr.values import Memory
 from imfa.modeling.layers import Linear
+from imfa.ops.attention import attention
 from imfa.ops.linear import linear
 
 
@@ -29,14 +29,8 @@ class Attention(nn.Module):
     def attend(
         self, q: Tensor, k: Tensor, v: Tensor, padding: Tensor | None, scale: float | None = None
     ) -> Tensor:
-        q, k, v = (x.unflatten(-1, (self.heads, -1)).transpose(1, 2) for x in (q, k, v))
-        channels = v.shape[-1]
-        if v.is_cpu and q.shape[-1] > channels:  # the CPU's fused kernel needs equal widths
-            v = F.pad(v, (0, q.shape[-1] - channels))
-        mask = None if padding is None else ~padding[:, None, None]
         dropout = self.dropout if self.training else 0.0
-        mixed = F.scaled_dot_product_attention(q, k, v, mask, dropout, scale=scale)
-        return self.out(mixed[..., :channels].transpose(1, 2).flatten(2))
+        return self.out(attention(q, k, v, self.heads, padding, scale, dropout))
 
 
 class Packed(Linear):

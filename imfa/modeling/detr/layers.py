@@ -3,11 +3,13 @@
 import copy
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from imfa.modeling.detr.values import Memory
 from imfa.modeling.layers import Linear
+from imfa.ops import fused_enabled
 
 
 class AddNorm(nn.LayerNorm):
@@ -19,6 +21,15 @@ class AddNorm(nn.LayerNorm):
 
     def add(self, x: Tensor, update: Tensor) -> Tensor:
         return self(x + F.dropout(update, self.dropout, self.training))
+
+
+class PReLU(nn.PReLU):
+    """PyTorch's own is not vectorised on a CPU."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.is_cpu and fused_enabled():
+            return torch.lerp(x.relu(), x, self.weight.to(x.dtype))
+        return super().forward(x)
 
 
 class FeedForward(nn.Module):
