@@ -87,7 +87,7 @@ def test_masks_on_nuclei(real_data, tmp_path):
 def test_few_shot_low_shot_and_occlusion(bccd, tmp_path, capsys):
     """The commands of docs/imted.md."""
     data = [*bccd, "data.test_size=224", "dataloader.train.total_batch_size=4", "optimizer.lr=1e-3"]
-    base, novel, tenth = tmp_path / "base", tmp_path / "novel", tmp_path / "tenth"
+    base, novel = tmp_path / "base", tmp_path / "novel"
     known = ["data.train.classes=[RBC,Platelets]", "data.val.classes=[RBC,Platelets]"]
     assert train("imted_tiny", base, *data, *known, "train.max_iter=1000")["bbox"]["AP50"] > 25
 
@@ -98,9 +98,15 @@ def test_few_shot_low_shot_and_occlusion(bccd, tmp_path, capsys):
     shots = ["data.train.shots=10", "dataloader.evaluator.novel=[WBC]", "train.max_iter=300"]
     assert train("imted_tiny", novel, *data, *start, *shots)["bbox"]["AP-novel"] > 10
 
-    train("imted_tiny", tenth, *data, "data.train.fraction=0.1", "train.max_iter=100")
-    main(["class-ap", str(base), str(tenth), "--plot", str(tmp_path / "plot.png")])
-    assert "3348" in capsys.readouterr().out  # the red cells that have a box
+    runs = {share: tmp_path / str(share) for share in (0.1, 0.5)}
+    for share, run in runs.items():
+        train("imted_tiny", run, *data, f"data.train.fraction={share}", "train.max_iter=200")
+    capsys.readouterr()
+    main(["class-ap", *map(str, runs.values()), "--plot", str(tmp_path / "plot.png")])
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()]
+    assert [int(row[2]) / 3348 for row in rows if row[1] == "RBC"] == pytest.approx(
+        [0.1, 0.5], rel=0.25
+    )
 
     weights = f"train.init_checkpoint={novel}/model_final.pth"
     train(

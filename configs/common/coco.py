@@ -14,9 +14,9 @@ def split(name: str, kind: str = "instances", **options: object) -> object:
     return L(load_dataset)(annotations=annotations, images=f"{COCO}/{name}", **options)
 
 
-def loaders(resize: type) -> dict:
+def loaders(resize: type, max_size_before_crop: object) -> dict:
     crop = [
-        L(resize)(sizes="${data.sizes_before_crop}", max_size="${data.max_size}"),
+        L(resize)(sizes="${data.sizes_before_crop}", max_size=max_size_before_crop),
         L(T.RandomCrop)(crop_type="absolute_range", crop_size="${data.crop_range}"),
     ]
     augmentations = [
@@ -52,4 +52,4 @@ data = dict(
     crop_range=[384, 600],
     max_detections=100,
 )
-dataloader = loaders(DetrResize)
+dataloader = loaders(DetrResize, max_size_before_crop=20000)  # DETR has no limit there

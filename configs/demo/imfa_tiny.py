@@ -14,7 +14,7 @@ model.backbone.options = dict(
 model.transformer.sampler.update(ratio=0.25, keypoints=4)
 model.transformer.sampler.dynamic_ffn.hidden = 16
 model.criterion.loss_weights.ce = 2.0
-model.detections = "${data.max_detections}"
+model.min_detections = 0
 
 use_shapes(data, dataloader, train)
 optimizer.lr = 3e-4

@@ -13,4 +13,4 @@ model.transformer.decoder = decoder(
 )
 model.criterion.distances.eps = 1e-6
 model.criterion.loss_weights.ce = 1.0
-model.detections = 300
+model.min_detections = 300

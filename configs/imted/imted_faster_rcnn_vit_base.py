@@ -80,7 +80,7 @@ model = L(M.Rcnn)(
 )
 
 data.train.keep_empty = False
-dataloader = loaders(MmdetResize)
+dataloader = loaders(MmdetResize, max_size_before_crop="${data.max_size}")
 dataloader["train"].group_by_aspect = True
 
 optimizer = L(adamw)(

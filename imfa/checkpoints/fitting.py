@@ -79,7 +79,8 @@ def _change_classes(model: Model, tensors: Tensors, old: ClassTable) -> None:
         changed.add(key.rpartition(".")[0])
     if changed:
         logger.info(
-            f"The classes differ from the checkpoint's. Reset: {', '.join(sorted(changed))}"
+            f"The checkpoint has {len(kept)} of the {len(model.class_names)} classes."
+            f" Reset for the others: {', '.join(sorted(changed))}"
         )
 
 

@@ -33,5 +33,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if options.command not in ("benchmark", "info"):
             require_detectron2()
         COMMANDS[options.command].run(options)
-    except UserError as error:
+    except (UserError, OSError) as error:
         sys.exit(f"imfa: error: {error}")

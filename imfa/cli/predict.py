@@ -5,7 +5,7 @@ import re
 import sys
 from pathlib import Path
 
-from imfa.cli.options import add_config_arguments
+from imfa.cli.options import add_config_arguments, with_trained_weights
 from imfa.errors import UserError
 
 
@@ -55,7 +55,9 @@ def run(options: argparse.Namespace) -> None:
 
     # argparse gives --input any overrides that follow it.
     strays = [w for w in options.input if re.match(r"\+?[\w.]+=", w) and not Path(w).exists()]
-    config = load_config(options.config_file, strays + options.overrides)
+    config = load_config(
+        options.config_file, with_trained_weights(options.config_file, strays + options.overrides)
+    )
     pictures = _pictures(
         [Path(word) for word in options.input if word not in strays], options.output
     )

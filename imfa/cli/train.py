@@ -3,7 +3,7 @@
 import argparse
 from functools import partial
 
-from imfa.cli.options import add_config_arguments
+from imfa.cli.options import add_config_arguments, with_trained_weights
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,6 +23,8 @@ def run(options: argparse.Namespace) -> None:
     from imfa.devices import choose_device
     from imfa.engine.launch import launch
 
+    if options.eval_only:
+        options.overrides = with_trained_weights(options.config_file, options.overrides)
     config = load_config(options.config_file, options.overrides)
     on_gpu = choose_device(config.train.device).type == "cuda"
     machines = options.num_machines, options.machine_rank, options.dist_url

@@ -5,7 +5,7 @@ import importlib.resources
 import json
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -65,9 +65,24 @@ def _read(path: Path) -> DictConfig:
     return config
 
 
+def _plain(config: DictConfig) -> Any:
+    """With no Python objects: each target becomes its importable name."""
+    return json.loads(json.dumps(OmegaConf.to_container(config), default=_importable_name))
+
+
+def changed_keys(first: DictConfig, second: DictConfig) -> list[str]:
+    def walk(a: Any, b: Any, path: list[str]) -> Iterator[str]:
+        if isinstance(a, dict) and isinstance(b, dict):
+            for key in a | b:
+                yield from walk(a.get(key), b.get(key), [*path, key])
+        elif a != b:
+            yield ".".join(path)
+
+    return list(walk(_plain(first), _plain(second), []))
+
+
 def save_config(config: DictConfig, path: Path) -> None:
-    """As YAML with no Python objects: each target becomes its importable name."""
-    plain = json.loads(json.dumps(OmegaConf.to_container(config), default=_importable_name))
+    plain = _plain(config)
     with replacing(path) as file:
         yaml.safe_dump(
             plain,
@@ -99,5 +114,12 @@ def build(node: Any, **arguments: Any) -> Any:
         return instantiate(plain | arguments if arguments else plain)
     except UserError:
         raise
-    except (ValueError, OmegaConfBaseException) as error:
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        ImportError,
+        AssertionError,
+        OmegaConfBaseException,
+    ) as error:
         raise UserError(f"cannot build `{node._get_full_key(None)}`: {error}") from error

@@ -23,16 +23,16 @@ def apply_override(config: DictConfig, override: str) -> None:
     if not equals:
         raise UserError(f"the override {override!r} is not of the form key=value")
     key, adding = key.removeprefix("+").strip(), key.startswith("+")
-    if not adding:
-        _check_key(config, key)
     try:
+        if not adding:
+            _check_key(config, key)
         current = _node(config, [key])
         value = _parse(text, isinstance(current, str) or key.rpartition(".")[2] in PATH_KEYS)
         if isinstance(value, dict) and current and not adding:
             for name in value:
                 _check_key(config, f"{key}.{name}")
         OmegaConf.update(config, key, _like(current, value, override), merge=True)
-    except OmegaConfBaseException as error:
+    except (OmegaConfBaseException, ImportError) as error:
         raise UserError(f"cannot apply {override}: {str(error).splitlines()[0]}") from None
 
 
@@ -43,10 +43,12 @@ def _children(node: Any) -> list[str]:
         return []
     names = [str(name) for name in node]
     if target := node.get("_target_"):
-        parameters = inspect.signature(
-            locate(target) if isinstance(target, str) else target
-        ).parameters
-        names += [name for name, p in parameters.items() if p.default is not p.empty]
+        target = locate(target) if isinstance(target, str) else target
+        for layer in getattr(target, "__mro__", [target]):  # **options go on to the base class
+            parameters = inspect.signature(layer).parameters.values()
+            names += [p.name for p in parameters if p.default is not p.empty]
+            if all(p.kind is not p.VAR_KEYWORD for p in parameters):
+                break
     return names
 
 

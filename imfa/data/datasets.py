@@ -6,6 +6,7 @@ from pathlib import Path
 
 from imfa.data import subsets
 from imfa.data.coco import Dataset, read_coco
+from imfa.data.subsets import listed
 from imfa.errors import UserError
 
 
@@ -35,12 +36,12 @@ def load_dataset(
         shots: keep this many objects of each class.
         seed: of the draws for `fraction` and `shots`.
     """
-    folders = [Path(name).expanduser() for name in _listed(images)]
+    folders = [Path(name).expanduser() for name in listed(images)]
     dataset = subsets.merged(
         [read_coco(path, folders, masks, keypoints) for path in _files(annotations)]
     )
     if classes is not None:
-        dataset = subsets.of_classes(dataset, classes)
+        dataset = subsets.of_classes(dataset, listed(classes))
     records = [record for record in dataset.records if keep_empty or subsets.objects(record)]
     if single_object:
         records = [record for record in records if subsets.has_single_object(record)]
@@ -55,13 +56,9 @@ def load_dataset(
     return dataset._replace(records=records)
 
 
-def _listed(names: str | Sequence[str]) -> Sequence[str]:
-    return [names] if isinstance(names, str) else names
-
-
 def _files(annotations: str | Sequence[str]) -> list[Path]:
     files = []
-    for name in _listed(annotations):
+    for name in listed(annotations):
         path = Path(name).expanduser()
         found = [path] if path.exists() else sorted(map(Path, glob.glob(str(path))))
         if not found:

@@ -12,7 +12,7 @@ from PIL import Image
 from imfa.data.coco import Dataset, Record
 from imfa.data.images import read_image
 from imfa.data.subsets import objects
-from imfa.errors import UserError
+from imfa.errors import UserError, some
 from imfa.files import read_json
 from imfa.modeling.classes import mirrored_joints
 
@@ -40,6 +40,12 @@ class PersonMapper:
         self.height, self.width = size
         self.joints, self.boxes = classes, boxes
         self.scale, self.rotation, self.flip = scale, rotation, flip
+        if flip and classes and mirrored_joints(classes) == list(range(len(classes))):
+            raise UserError(
+                f"the joints {some(classes)} have no left and right twins by name, so mirroring"
+                " could mislabel them. Rename them, or set dataloader.train.mapper.flip=0 and"
+                " model.flip_test=False"
+            )
 
     def samples(self, dataset: Dataset) -> list[Record]:
         """One for each person."""

@@ -15,6 +15,11 @@ from imfa.errors import UserError, nearest, some
 logger = logging.getLogger(__name__)
 
 
+def listed(names: str | Sequence[str]) -> list[str]:
+    """One name may stand for a list of it."""
+    return [names] if isinstance(names, str) else [str(name) for name in names]
+
+
 def objects(record: Record) -> list[dict[str, Any]]:
     """The annotations that are not crowds."""
     return [note for note in record["annotations"] if not note["iscrowd"]]
@@ -40,6 +45,11 @@ def merged(datasets: Sequence[Dataset]) -> Dataset:
                 known["annotations"] += [
                     n for n in record["annotations"] if n not in known["annotations"]
                 ]
+    # Files that were numbered apart reuse ids, and names then stand in for them.
+    if len({str(id_) for id_ in categories.values()}) < len(categories):
+        categories = {name: name for name in categories}
+    if len({str(record["image_id"]) for record in records.values()}) < len(records):
+        records = {name: record | {"image_id": name} for name, record in records.items()}
     source = f"{first.source} and {len(others)} more files"
     return Dataset(source, list(records.values()), categories, first.joints)
 
@@ -49,7 +59,7 @@ def of_classes(dataset: Dataset, classes: Sequence[str]) -> Dataset:
         if name not in dataset.categories:
             raise UserError(
                 f"{dataset.source} has no class {name!r};"
-                f" the nearest is {nearest(str(name), dataset.categories)!r}"
+                f" the nearest is {nearest(name, dataset.categories)!r}"
             )
     categories = {name: dataset.categories[name] for name in classes}
     records = [

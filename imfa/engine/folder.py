@@ -37,6 +37,11 @@ class RunFolder:
     def checkpoints(self) -> list[Path]:
         return self.periodic() + [self.final] * self.final.exists()
 
+    def holds(self, source: str | None) -> bool:
+        return bool(source) and Path(str(source)).expanduser().resolve() in map(
+            Path.resolve, self.checkpoints()
+        )
+
     def latest(self) -> Checkpoint | None:
         """The readable checkpoint that got furthest, or None if there are no checkpoints."""
         best = None
@@ -56,7 +61,7 @@ class RunFolder:
             raise UserError(f"no checkpoint in {self.path} can be resumed from")
         return best
 
-    def save(self, model: Model, training: dict[str, Any], final: bool, keep: int) -> None:
+    def save(self, model: Model, training: dict[str, Any], final: bool, keep: int | None) -> None:
         iteration = training["iteration"]
         if not all(tensor.isfinite().all() for tensor in model.state_dict().values()):
             raise UserError(
@@ -65,13 +70,18 @@ class RunFolder:
         write_checkpoint(
             self.final if final else self.path / f"model_{iteration - 1:07}.pth", model, training
         )
-        for path in self.periodic()[:-keep]:
+        for path in self.periodic()[: -(keep or 0)]:
             path.unlink()
 
     def clear(self) -> None:
         """Removes what an earlier run left that a new one could be confused with."""
-        for path in [*self.checkpoints(), self.results, *self.path.glob("events.out.tfevents.*")]:
-            path.unlink(missing_ok=True)
+        for path in [
+            *self.checkpoints(),
+            *self.path.glob("coco_*_results.json"),
+            *self.path.glob("events.out.tfevents.*"),
+        ]:
+            path.unlink()
+        self.results.unlink(missing_ok=True)
 
     def trim_metrics(self, iteration: int) -> None:
         """Drops the rows of steps that are about to be taken again, and any half-written one."""

@@ -42,6 +42,8 @@ def adamw(
     betas: Sequence[float] = (0.9, 0.999),
 ) -> torch.optim.AdamW:
     """`decay_vectors` says whether 1-D tensors, class tokens and position tables decay too."""
+    if lr < 0 or weight_decay < 0:
+        raise ValueError("lr and weight_decay must not be negative")
     groups = defaultdict(list)
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:

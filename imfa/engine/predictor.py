@@ -1,8 +1,9 @@
 """From a picture to detections in one call."""
 
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 import torch
@@ -35,14 +36,29 @@ class Predictor:
             raise UserError("pose models need person boxes: run them with train_net.py --eval-only")
         device = choose_device(settings.train.device)
         self.model = trained_model(settings, read_checkpoint(checkpoint)).to(device).eval()
+        self.batch_size = 8 if device.type == "cuda" else 1  # one picture already fills a CPU
         self.class_names = self.model.class_names
         self.autocast = precision.autocast(settings.train.amp, device, training=False)
 
-    @torch.no_grad()
-    def __call__(self, picture: Picture) -> Instances:
-        """Detections on the CPU, in the picture's pixels. `class_names` names `pred_classes`."""
-        with self.autocast:
-            return self.model([self._input(picture)])[0]["instances"].to("cpu")
+    @overload
+    def __call__(self, pictures: Picture) -> Instances: ...
+
+    @overload
+    def __call__(self, pictures: list[Picture]) -> list[Instances]: ...
+
+    def __call__(self, pictures: Picture | list[Picture]) -> Instances | list[Instances]:
+        """Detections on the CPU, in the picture's pixels. `class_names` names `pred_classes`.
+
+        In a list, neighbours of one size are batched. Padding would change the results.
+        """
+        if not isinstance(pictures, list | tuple):
+            return self([pictures])[0]
+        found = []
+        for _, alike in itertools.groupby(map(self._input, pictures), lambda x: x["image"].shape):
+            while batch := list(itertools.islice(alike, self.batch_size)):
+                with self.autocast:
+                    found += [output["instances"].to("cpu") for output in self.model(batch)]
+        return found
 
     @torch.no_grad()
     def samples(self, picture: Picture) -> list[Samples]:

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import torch
 from detectron2.utils import comm
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from imfa.checkpoints import read_checkpoint
-from imfa.config import build, save_config
+from imfa.config import build, changed_keys, load_config, save_config
 from imfa.data import Dataset
 from imfa.data.subsets import instance_counts
 from imfa.devices import choose_device, hardware
@@ -32,7 +32,13 @@ def evaluate(config: DictConfig, resume: bool = False) -> dict[str, Metrics]:
     if checkpoint is None:
         if not (source := config.train.get("init_checkpoint", None)):
             raise UserError("there are no weights to evaluate: set train.init_checkpoint")
+        if folder.checkpoints() and not folder.holds(source):
+            raise UserError(
+                f"{folder.path} holds the results of other weights than {source}. Evaluate its own"
+                " with --resume, or set another train.output_dir"
+            )
         checkpoint = read_checkpoint(source)
+    logger.info(f"Evaluating {checkpoint.source}")
     model = trained_model(config, checkpoint).to(device)
     validation = Validation(config, _dataset(config, "val"), device)
     if comm.is_main_process() and not folder.checkpoints():  # a training run's config stays
@@ -48,8 +54,14 @@ def train(config: DictConfig, resume: bool = False, overwrite: bool = False) -> 
             f"{folder.path} already holds checkpoints. Go on with --resume, replace them with"
             " --overwrite, or set another train.output_dir"
         )
+    if overwrite and folder.holds(config.train.get("init_checkpoint", None)):
+        raise UserError(
+            "--overwrite would delete train.init_checkpoint; set another train.output_dir"
+        )
     train_set, val_set = _dataset(config, "train"), _dataset(config, "val")
     checkpoint = folder.latest() if resume else None
+    if resume and not checkpoint:
+        logger.info(f"There is nothing to resume in {folder.path}, so training starts afresh")
     model = (
         trained_model(config, checkpoint)
         if checkpoint
@@ -57,6 +69,8 @@ def train(config: DictConfig, resume: bool = False, overwrite: bool = False) -> 
     )
     if set(model.class_names) != set(train_set.classes):
         raise UserError(f"cannot resume: {train_set.source} has other classes than the checkpoint")
+    if checkpoint and folder.config.exists():
+        _report_changes(load_config(folder.config), config)
     freeze(model, config.train.freeze)
     validation = Validation(config, val_set, device)
     loader = build(config.dataloader.train, dataset=train_set)
@@ -85,10 +99,34 @@ def train(config: DictConfig, resume: bool = False, overwrite: bool = False) -> 
 
 def _begin(config: DictConfig) -> tuple[RunFolder, torch.device]:
     folder, device = RunFolder(config.train.output_dir), choose_device(config.train.device)
+    _check_counts(config.train)
     folder.create()
     start_logging(folder.path / "log.txt")
     logger.info(f"Running on {device} ({hardware(device)}), writing to {folder.path}")
     return folder, device
+
+
+def _check_counts(settings: DictConfig) -> None:
+    """A period of None or 0 means only at the end, and max_to_keep of None means all."""
+    for key in (
+        "seed",
+        "log_period",
+        "eval_period",
+        "checkpointer.period",
+        "checkpointer.max_to_keep",
+    ):
+        value = OmegaConf.select(settings, key)
+        if (value is not None or key == "seed") and not (isinstance(value, int) and value >= 0):
+            raise UserError(f"train.{key} must be a whole number of at least 0, got {value!r}")
+
+
+def _report_changes(before: DictConfig, config: DictConfig) -> None:
+    """Some sizes, such as the number of heads, change a model but not its tensors' shapes."""
+    changes = changed_keys(before, config)
+    if sizes := [key for key in changes if key.startswith("dims.")]:
+        raise UserError(f"cannot resume with other {some(sizes)}; use the run's config.yaml")
+    if changes:
+        logger.warning(f"These differ from the run so far: {some(changes, 12)}")
 
 
 def _dataset(config: DictConfig, split: str) -> Dataset:

@@ -8,8 +8,8 @@ from detectron2.evaluation.coco_evaluation import instances_to_coco_json
 from detectron2.structures import Instances
 
 from imfa.data import Dataset
-from imfa.data.subsets import instance_counts, objects
-from imfa.errors import UserError, nearest, some
+from imfa.data.subsets import instance_counts, listed, objects, of_classes
+from imfa.errors import UserError, some
 from imfa.evaluation.coco import Detection, Metrics, average_precision
 from imfa.modeling.classes import ClassTable, class_names
 
@@ -40,11 +40,7 @@ class DetectionEvaluator:
         )
         self.groups = {}
         if novel is not None:
-            for name in set(novel) - set(dataset.categories):
-                closest = nearest(name, dataset.categories)
-                raise UserError(
-                    f"{dataset.source} has no class {name!r}; the nearest is {closest!r}"
-                )
+            novel = of_classes(dataset, listed(novel)).classes
             self.groups = {
                 "novel": novel,
                 "base": [n for n in dataset.categories if n not in novel],

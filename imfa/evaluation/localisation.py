@@ -1,5 +1,9 @@
 """Single-object localisation: one prediction for each image of one object."""
 
+from typing import Any
+
+from detectron2.evaluation.coco_evaluation import instances_to_coco_json
+from detectron2.structures import Instances
 from pycocotools import mask as rle
 
 from imfa.evaluation.coco import Detection, Metrics
@@ -9,8 +13,15 @@ from imfa.evaluation.detection import DetectionEvaluator
 class LocalisationEvaluator(DetectionEvaluator):
     """Adds mAP at IoU 0.5, CorLoc (the box reaches IoU 0.5, whatever its class) and accuracy."""
 
+    def encode(self, sample: dict[str, Any], found: Instances) -> list[Detection]:
+        """A box of a class that the data set lacks still counts for CorLoc."""
+        (entry,) = instances_to_coco_json(found.to("cpu"), sample["image_id"])
+        return [
+            entry | {"category_id": self.dataset.categories.get(self.names[entry["category_id"]])}
+        ]
+
     def evaluate(self, detections: list[Detection]) -> tuple[list[Detection], dict[str, Metrics]]:
-        _, results = super().evaluate(detections)
+        known, results = super().evaluate([d for d in detections if d["category_id"] is not None])
         truths = {record["image_id"]: record["annotations"][0] for record in self.dataset.records}
         located = named = 0
         for found in detections:
@@ -22,4 +33,4 @@ class LocalisationEvaluator(DetectionEvaluator):
             "CorLoc": 100 * located / len(truths),
             "accuracy": 100 * named / len(truths),
         }
-        return detections, results
+        return known, results

@@ -35,7 +35,15 @@ def _family(name: str) -> list[type]:
 def _create(name: str, options: Mapping[str, Any], pretrained: bool = False) -> Any:
     known = {key for kind in _family(name) for key in inspect.signature(kind).parameters}
     options = {key: value for key, value in ANY_SIZE.items() if key in known} | dict(options)
-    model = timm.create_model(name, pretrained, features_only=True, **options)
+    try:
+        model = timm.create_model(name, pretrained, features_only=True, **options)
+    except (OSError, RuntimeError, TypeError) as error:
+        remedy = "Check model.backbone.name and model.backbone.options"
+        if pretrained:
+            remedy = (
+                "Give its weights as train.init_checkpoint, or set model.backbone.pretrained=False"
+            )
+        raise UserError(f"timm cannot make {name}: {error}. {remedy}") from error
     for module in model.modules():
         if isinstance(module, PatchEmbed):
             module.dynamic_img_pad = True  # type: ignore[misc]  # final only for TorchScript
@@ -103,17 +111,15 @@ class TimmBackbone(nn.Module):
         self.body.to(memory_format=torch.channels_last)
 
     def load_pretrained(self) -> None:
-        if not self.pretrained:
-            return
-        try:
+        if self.pretrained:
             source = _create(self.name, self.options, pretrained=True)
-        except (OSError, RuntimeError) as error:
-            raise UserError(
-                f"cannot get timm's weights for {self.name} ({error}). Download them and give the"
-                " file as train.init_checkpoint, or set model.backbone.pretrained=False"
-            ) from error
-        self.body.load_state_dict(freeze_batch_norm_2d(source).state_dict())
+            self.body.load_state_dict(freeze_batch_norm_2d(source).state_dict())
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        maps = self.body(images)[-LEVELS:]
+        try:
+            maps = self.body(images)[-LEVELS:]
+        except AssertionError as error:  # how timm's fixed-window models refuse a size
+            raise UserError(
+                f"{self.name} cannot take {list(images.shape[2:])} pixels: {error}"
+            ) from None
         return [level.permute(0, 3, 1, 2) for level in maps] if self.channels_last else maps

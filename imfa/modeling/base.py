@@ -3,11 +3,14 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from torch import nn
+import torch
+from detectron2.structures import Instances
+from torch import Tensor, nn
 
 from imfa.modeling.classes import ClassTable, class_names
 
 Inputs = list[dict[str, Any]]
+Outputs = dict[str, Tensor] | list[dict[str, Instances]]
 
 
 class Model(nn.Module):
@@ -15,7 +18,7 @@ class Model(nn.Module):
 
     The input is a list of {"image": RGB uint8 [3, H, W]}, with "instances" in training and
     optionally the "height" and "width" that results should have. The output is a dict of weighted
-    losses in training, and otherwise a list of {"instances": Instances}.
+    losses in training, and otherwise a list of {"instances": Instances} with no gradients.
     """
 
     # When the classes change, these layers keep each row whose class, or background, stays ...
@@ -33,6 +36,13 @@ class Model(nn.Module):
     def class_names(self) -> list[str]:
         """The name of each class number in targets and results."""
         return class_names(self.classes)
+
+    def forward(self, inputs: Inputs) -> Outputs:
+        with torch.set_grad_enabled(self.training and torch.is_grad_enabled()):
+            return self.process(inputs)
+
+    def process(self, inputs: Inputs) -> Outputs:
+        raise NotImplementedError
 
     def start_without_checkpoint(self) -> None:
         """Called before training that has no checkpoint to start from."""

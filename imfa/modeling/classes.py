@@ -3,6 +3,7 @@
 Targets and results number the named slots only, in order.
 """
 
+import re
 from collections.abc import Sequence
 
 from detectron2.data.datasets.builtin_meta import COCO_CATEGORIES, COCO_PERSON_KEYPOINT_NAMES
@@ -25,9 +26,10 @@ def class_count(classes: ClassTable) -> int:
 
 
 def mirrored_joints(joints: Sequence[str]) -> list[int]:
-    """For each joint, the one that a mirror turns it into: "left_eye" for "right_eye"."""
-    twins = [
-        name.replace("left", "right") if "left" in name else name.replace("right", "left")
-        for name in joints
-    ]
-    return [joints.index(twin) if twin in joints else index for index, twin in enumerate(twins)]
+    """For each joint, the one that a mirror turns it into: "left_eye" for "right_eye", "LeftEye"
+    for "RightEye", "eye_l" for "eye_r". Joints on no side stay."""
+    other = {"left": "right", "right": "left", "l": "r", "r": "l"}
+    words = [re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W\d_]+", name) for name in joints]
+    names = [[word.lower() for word in name] for name in words]
+    twins = [[other.get(word, word) for word in name] for name in names]
+    return [names.index(twin) if twin in names else index for index, twin in enumerate(twins)]

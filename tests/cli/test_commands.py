@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
+import imfa
 from imfa.cli import main
 from tests.helpers import data_overrides, logged, train, write_coco
 
@@ -87,6 +88,10 @@ def test_train_resume_evaluate_predict(name, short, tmp_path, capsys):
     [
         (["--eval-only"], "no weights to evaluate"),
         (["train.max_itr=1"], "did you mean train.max_iter"),
+        (["train.seed=-1"], "at least 0"),
+        (["optimizer.lr=-1"], "negative"),
+        (["data.train.fraction=10%"], "cannot build `data.train`"),
+        (["model.backbone._target_=imfa.modeling.Pyramid"], "imfa.modeling.Pyramid"),
         (["train.max_iter=0"], "positive number"),
         (["train.device=cuda:99"], "GPUs"),
         (["data.val.annotations=gone.json"], "no annotation file gone.json"),
@@ -119,3 +124,28 @@ def test_info_and_analyze(capsys):
     assert "fused kernels" in capsys.readouterr().out
     main(["analyze", "--config-file", "dab_detr_r50_imfa", "--size", "64", "64"])
     assert "53,421,709" in capsys.readouterr().out
+
+
+def test_a_fine_tuned_run_is_evaluated_on_its_own_weights_and_kept(short, tmp_path):
+    first, second = tmp_path / "first", tmp_path / "second"
+    train("imfa_tiny", first, *short)
+    start = f"train.init_checkpoint={first}/model_final.pth"
+    train("imfa_tiny", second, *short, start)
+    detections = (second / "coco_instances_results.json").read_text()
+    train(second / "config.yaml", tmp_path / "again", "--eval-only")
+    assert (tmp_path / "again/coco_instances_results.json").read_text() == detections
+
+    for folder, arguments, message in [
+        (second, ["--eval-only", start], "results of other weights"),
+        (first, ["--overwrite", start], "would delete train.init_checkpoint"),
+        (first, ["--resume", "dims.heads=4", "train.max_iter=6"], "other dims.heads"),
+    ]:
+        with pytest.raises(SystemExit, match=message):
+            train("imfa_tiny", folder, *short, *arguments)
+
+    predictor = imfa.Predictor(second / "config.yaml", second / "model_final.pth")
+    predictor.batch_size = 2
+    files = [tmp_path / f"{number}.png" for number in (1, 2, 3)]
+    for found, file in zip(predictor(files), files, strict=True):
+        torch.testing.assert_close(found.scores, predictor(file).scores)
+        assert not found.scores.requires_grad

@@ -16,6 +16,7 @@ def config():
         ("optimizer.lr", "1e-3", 1e-3),
         ("optimizer.lr", "1", 1.0),
         ("optimizer.betas", "(0.8,0.9)", [0.8, 0.9]),  # an argument that the config leaves out
+        ("model.min_detections", "0", 0),
         ("train.max_iter", "20", 20),
         ("train.epochs", "0.5", 0.5),
         ("train.amp.enabled", "true", True),
@@ -72,3 +73,12 @@ def test_class_names_stay_text(tmp_path):
     set_classes(config, names)
     save_config(config, tmp_path / "config.yaml")
     assert build(load_config(tmp_path / "config.yaml").model).class_names == names
+
+
+def test_arguments_of_base_classes_are_keys():
+    keys = [
+        "model.roi_heads.proposal_append_gt=False",
+        "model.roi_heads.box_predictor.smooth_l1_beta=1",
+    ]
+    heads = build(load_config("imted_tiny", keys).model.roi_heads)
+    assert (heads.proposal_append_gt, heads.box_predictor.smooth_l1_beta) == (False, 1)

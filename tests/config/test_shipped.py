@@ -1,5 +1,7 @@
 """Every shipped config is found by itself and gets these tests."""
 
+from pathlib import Path
+
 import pytest
 import torch
 from detectron2.utils.events import EventStorage
@@ -69,3 +71,8 @@ def test_shrunk_it_trains_and_survives_saving(name, device, tmp_path):
         torch.testing.assert_close(
             *(getattr(x[field], "tensor", x[field]) for x in (before, after))
         )
+
+
+def test_the_docs_list_every_paper_config():
+    page = (Path(__file__).parents[2] / "docs/models.md").read_text()
+    assert [name for name in shipped_configs() if f"`{name}`" not in page] == []

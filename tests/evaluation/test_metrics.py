@@ -58,10 +58,10 @@ def test_localisation(tmp_path):
     found = [
         [("a", 10, 0, 30, 10)],
         [("a", 11, 0, 30, 10)],
-        [("b", 0, 0, 30, 10)],
+        [("c", 0, 0, 30, 10)],
         [("a", 0, 0, 30, 10)],
     ]
-    metrics = score(LocalisationEvaluator, tmp_path, truths, found, ["a", "b"])["localisation"]
+    metrics = score(LocalisationEvaluator, tmp_path, truths, found, ["a", "b", "c"])["localisation"]
     # Class a finds one of three with its best guess, which covers 34 of the 101 recall points.
     assert metrics == pytest.approx({"CorLoc": 75, "accuracy": 50, "mAP": 100 * 34 / 101 / 2})
 
@@ -116,3 +116,27 @@ def test_poses_map_back_and_duplicates_are_suppressed(real_data, tmp_path):
     (tmp_path / "boxes.json").write_text(json.dumps(found))
     detected = PersonMapper([384, 288], boxes=str(tmp_path / "boxes.json")).samples(dataset)
     assert [(p["bbox"], p["score"]) for p in detected] == [(p["bbox"], 0.5) for p in people]
+
+
+def test_merged_files_may_reuse_ids(tmp_path):
+    files = []
+    for name, box in {"a": [1, 1, 20, 20], "b": [30, 30, 20, 20]}.items():
+        (tmp_path / name).mkdir()
+        path, contents = write_coco(tmp_path / name, [[(name, *box)]])
+        contents["images"][0]["file_name"] = f"{name}/1.png"
+        path.write_text(json.dumps(contents))
+        files.append(str(path))
+    dataset = load_dataset(files, str(tmp_path))
+    perfect = [
+        {
+            "image_id": r["image_id"],
+            "category_id": dataset.categories[n["category"]],
+            "bbox": n["bbox"],
+            "score": 1,
+        }
+        for r in dataset.records
+        for n in r["annotations"]
+    ]
+    assert DetectionEvaluator(dataset, ["a", "b"]).evaluate(perfect)[1]["bbox"][
+        "AP"
+    ] == pytest.approx(100)

@@ -5,6 +5,7 @@ from detectron2.utils.events import EventStorage
 
 import imfa
 from imfa import modeling as M
+from imfa.modeling.classes import mirrored_joints
 from imfa.modeling.detr.values import Memory
 from imfa.modeling.imted.position import resample
 from tests import helpers
@@ -135,3 +136,23 @@ def test_boxes_shrink_at_most_62_times():
         torch.tensor([[0, 0, -9.0, 9.0]]), torch.tensor([[0, 0, 125.0, 2.0]])
     )
     torch.testing.assert_close(box[0, 2:] - box[0, :2], torch.tensor([2.0, 125.0]))
+
+
+def test_joints_mirror_by_any_common_spelling():
+    joints = [
+        "Left_eye",
+        "Right_eye",
+        "L_wrist",
+        "R_wrist",
+        "LAnkle",
+        "RAnkle",
+        "ear left",
+        "ear right",
+        "tail",
+        "bright",
+    ]
+    assert mirrored_joints(joints) == [1, 0, 3, 2, 5, 4, 7, 6, 8, 9]
+
+
+def test_dab_keeps_300_detections_or_as_many_as_count():
+    assert [small(IMFA, f"data.max_detections={n}").detections for n in (100, 500)] == [300, 500]

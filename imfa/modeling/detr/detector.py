@@ -7,23 +7,23 @@ import torch
 import torch.distributed as dist
 from detectron2.structures import Boxes, Instances
 from detectron2.utils import comm
-from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from torchvision.ops import box_convert
 
-from imfa.modeling.base import Inputs
+from imfa.modeling.base import Inputs, Outputs
 from imfa.modeling.detr.network import SetPredictor
 from imfa.modeling.detr.values import Prediction, Targets
 
 
 class Detr(SetPredictor):
-    """Keeps the best `detections` of each image, with no threshold, clipping or NMS."""
+    """Keeps the best `detections` of each image, or `min_detections` if that is more, with no
+    threshold, clipping or NMS."""
 
-    def __init__(self, detections: int, **parts: Any) -> None:
+    def __init__(self, detections: int, min_detections: int = 0, **parts: Any) -> None:
         super().__init__(**parts)
-        self.detections = detections
+        self.detections = max(detections, min_detections)
 
-    def forward(self, inputs: Inputs) -> dict[str, Tensor] | list[dict[str, Instances]]:
+    def process(self, inputs: Inputs) -> Outputs:
         images = self.batcher([sample["image"] for sample in inputs])
         stages = self.stages(images)
         if self.training:

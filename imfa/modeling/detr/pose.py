@@ -9,7 +9,7 @@ from detectron2.structures import Instances
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
-from imfa.modeling.base import Inputs
+from imfa.modeling.base import Inputs, Outputs
 from imfa.modeling.classes import mirrored_joints
 from imfa.modeling.detr.network import SetPredictor
 from imfa.modeling.detr.values import Prediction, Targets
@@ -27,8 +27,12 @@ class Prtr(SetPredictor):
     def __init__(self, flip_test: bool, bgr: bool, **parts: Any) -> None:
         super().__init__(**parts)
         self.flip_test, self.bgr = flip_test, bgr
+        if len(self.get_parameter("transformer.decoder.queries")) < len(self.classes):
+            raise ValueError(
+                f"each of the {len(self.classes)} joints needs a query; raise dims.queries"
+            )
 
-    def forward(self, inputs: Inputs) -> dict[str, Tensor] | list[dict[str, Instances]]:
+    def process(self, inputs: Inputs) -> Outputs:
         crops = [sample["image"].flip(0) if self.bgr else sample["image"] for sample in inputs]
         images = self.batcher(crops)
         stages = self.stages(images)

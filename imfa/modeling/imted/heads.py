@@ -57,6 +57,8 @@ class DecoderHead(nn.Module):
 
     def __init__(self, inputs: int, width: int, depth: int, heads: int, side: int = SIDE) -> None:
         super().__init__()
+        if depth < 1:
+            raise ValueError("the decoder needs at least one block")
         self.heads, self.side = heads, side
         self.embed = nn.Linear(inputs, width)
         self.pos_embed = nn.Parameter(sine_table(width), requires_grad=False)

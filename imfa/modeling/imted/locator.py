@@ -8,7 +8,7 @@ from detectron2.structures import Boxes, Instances
 from torch import Tensor, nn
 from torchvision.ops import box_convert, generalized_box_iou_loss
 
-from imfa.modeling.base import Inputs, Model
+from imfa.modeling.base import Inputs, Model, Outputs
 from imfa.modeling.classes import ClassTable
 from imfa.modeling.images import Batcher
 from imfa.modeling.imted.vit import EPS, ViT
@@ -44,7 +44,7 @@ class Locator(Model):
         self.cls_score, self.bbox_pred = ExactLinear(width, len(classes)), ExactLinear(width, 4)
         start_constant(self.bbox_pred)
 
-    def forward(self, inputs: Inputs) -> dict[str, Tensor] | list[dict[str, Instances]]:
+    def process(self, inputs: Inputs) -> Outputs:
         images = self.batcher([sample["image"] for sample in inputs])
         (features,) = self.encoder(images.tensor, [len(self.encoder.blocks) - 1]).values()
         vectors = self.head(self.norm(features.flatten(2).transpose(1, 2)))

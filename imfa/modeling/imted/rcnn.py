@@ -4,10 +4,8 @@ from typing import ClassVar
 
 from detectron2.modeling import Backbone, ROIHeads, detector_postprocess
 from detectron2.modeling.proposal_generator import RPN
-from detectron2.structures import Instances
-from torch import Tensor
 
-from imfa.modeling.base import Inputs, Model
+from imfa.modeling.base import Inputs, Model, Outputs
 from imfa.modeling.classes import ClassTable
 from imfa.modeling.images import Batcher
 
@@ -41,7 +39,7 @@ class Rcnn(Model):
         self.batcher, self.backbone = batcher, backbone
         self.proposal_generator, self.roi_heads = proposal_generator, roi_heads
 
-    def forward(self, inputs: Inputs) -> dict[str, Tensor] | list[dict[str, Instances]]:
+    def process(self, inputs: Inputs) -> Outputs:
         images = self.batcher([sample["image"] for sample in inputs])
         truths = None
         if self.training:
