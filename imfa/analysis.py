@@ -1,7 +1,9 @@
 """Parameters and multiply-adds by part, counted on the meta device."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -41,14 +43,20 @@ def _attention(qkv: torch.Size, **_: Any) -> int:
     return 2 * 2 * qkv[0] * qkv[1] ** 2 * qkv[2] // 3
 
 
+def _cpu_attention(q: torch.Size, k: torch.Size, v: torch.Size, *_: Any, **__: Any) -> int:
+    return 2 * q[0] * q[1] * q[2] * k[2] * (k[3] + v[3])
+
+
 def flop_counter() -> FlopCounterMode:
-    """PyTorch's counter, which takes a multiply-add for two, with our kernels added."""
+    """PyTorch's counter, which takes a multiply-add for two, with the kernels that it misses."""
     kernels = torch.ops.imfa
     formulas = {
         kernels.sample_keypoints: _sampling,
         kernels.pool_rois: _pooling,
         kernels.pool_norm_rois: _pooling,
         kernels.short_attention: _attention,
+        kernels.long_attention: _cpu_attention,
+        torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: _cpu_attention,
     }
     return FlopCounterMode(display=False, custom_mapping=formulas)
 
@@ -61,6 +69,29 @@ def _parts(model: Model) -> dict[str, nn.Module]:
         else:
             parts[name] = child
     return parts
+
+
+@contextmanager
+def by_part(model: Model, meter: Callable[[], float]) -> Iterator[dict[str, float]]:
+    """How far the `meter` advances within each of the model's parts."""
+    totals: dict[str, float] = defaultdict(float)
+    depth, start = 0, 0.0
+
+    def enter(*_: Any) -> None:
+        nonlocal depth, start
+        start, depth = start if depth else meter(), depth + 1
+
+    def leave(name: str, *_: Any) -> None:
+        nonlocal depth
+        if not (depth := depth - 1):
+            totals[name] += meter() - start
+
+    with ExitStack() as hooks:
+        for name, part in _parts(model).items():
+            for module in part.modules():
+                hooks.enter_context(module.register_forward_pre_hook(enter))
+                hooks.enter_context(module.register_forward_hook(partial(leave, name)))
+        yield totals
 
 
 def _run(model: Model, size: Sequence[int], detections: int) -> None:
@@ -106,24 +137,12 @@ def analyze(config: DictConfig, size: Sequence[int]) -> list[Part]:
     it. Counts matrix products, convolutions, attention and our kernels' reads."""
     with torch.device("meta"):
         model = build(config.model).eval()
-    parts, counter = _parts(model), flop_counter()
-    flops: Counter[str] = Counter()
-    entered: list[int] = []
-
-    def leave(name: str) -> None:
-        before = entered.pop()
-        if not entered:
-            flops[name] += counter.get_total_flops() - before
-
-    for name, part in parts.items():
-        for module in part.modules():
-            module.register_forward_pre_hook(lambda *_: entered.append(counter.get_total_flops()))
-            module.register_forward_hook(lambda *_, name=name: leave(name))
-    with counter, ops.use_reference(False):
+    counter = flop_counter()
+    with counter, ops.use_reference(False), by_part(model, counter.get_total_flops) as flops:
         _run(model, size, config.data.get("max_detections", 0))
     rows = [
-        Part(name, sum(p.numel() for p in part.parameters()), flops[name] // 2)
-        for name, part in parts.items()
+        Part(name, sum(p.numel() for p in part.parameters()), int(flops[name]) // 2)
+        for name, part in _parts(model).items()
     ]
     total = Part("total", sum(row.parameters for row in rows), counter.get_total_flops() // 2)
     return [*(row for row in rows if row.parameters), total]

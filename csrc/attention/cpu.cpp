@@ -107,7 +107,12 @@ Tensor long_attention(const Tensor& q, const Tensor& k, const Tensor& v,
                                heads_of(k, keys, key_width),
                                heads_of(v, keys, value_width),
                                input<bool>(padding, q, ScalarType::Bool, {images, keys}),
-                               output<T>(out), heads, queries, keys, key_width, value_width,
+                               output<T>(out),
+                               heads,
+                               queries,
+                               keys,
+                               key_width,
+                               value_width,
                                T(scale)};
     const int blocks = ceil_div(queries, kQueries);
     const int64_t tasks = int64_t{images} * heads * blocks;

@@ -63,7 +63,8 @@ class Head {
     for (int token = 0; token < tokens_; ++token) {
       for (int c = 0; c < kHeadWidth; ++c) columns_.at[c][token] = queries.at[token][c];
     }
-    multiply<S, kRows, T>(keys.matrix(), columns_.matrix(), out.matrix(), tokens_, kHeadWidth, kMaxTokens);
+    multiply<S, kRows, T>(keys.matrix(), columns_.matrix(), out.matrix(), tokens_, kHeadWidth,
+                          kMaxTokens);
   }
 
   void mix(Matrix<T> weights, Tokens& values, T* out, int64_t stride) {

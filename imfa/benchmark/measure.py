@@ -4,6 +4,7 @@ import itertools
 import os
 import statistics
 import time
+import warnings
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -11,6 +12,8 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 from imfa.devices import hardware
+from imfa.errors import UserError
+from imfa.ops import backend
 from imfa.ops.linear import linear
 
 Job = Callable[[], object]
@@ -28,6 +31,16 @@ class Machine(NamedTuple):
             f"{self.hardware}, torch {self.torch}, {self.dtype}: matrix products"
             f" {self.matmul_gflops:,.0f} GFLOP/s, copies {self.copy_gbps:,.0f} GB/s"
         )
+
+
+def require_kernels(device: torch.device) -> None:
+    """A benchmark must not time the references under the kernels' name."""
+    with warnings.catch_warnings(action="error", category=backend.FallbackWarning):
+        try:
+            if not backend.has_kernels(torch.empty(0, device=device)):
+                raise UserError(f"no kernels run on {device}, or IMFA_REFERENCE turned them off")
+        except backend.FallbackWarning as cause:
+            raise UserError(str(cause)) from None
 
 
 def _elapsed(job: Job, calls: int, device: torch.device) -> float:
@@ -49,7 +62,10 @@ def _elapsed(job: Job, calls: int, device: torch.device) -> float:
 
 def seconds(jobs: Mapping[str, Job], device: torch.device, budget: float) -> dict[str, float]:
     """Each job's median time. The jobs take turns, so that drift and noise hit them alike."""
-    first = {name: min(_elapsed(job, 1, device) for _ in range(2)) for name, job in jobs.items()}
+    warmups = 4 if device.type == "cuda" else 2  # CUDA graphs are recorded on later calls
+    first = {
+        name: min(_elapsed(job, 1, device) for _ in range(warmups)) for name, job in jobs.items()
+    }
     rounds = max(3, min(15, int(budget / max(first.values()))))
     samples: dict[str, list[float]] = {name: [] for name in jobs}
     for _ in range(rounds):

@@ -1,7 +1,6 @@
 """`imfa benchmark ops`: checks that all ways of computing each operator agree, then times them."""
 
 import sys
-import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,8 +10,6 @@ from torch import Tensor
 
 from imfa.benchmark import measure
 from imfa.benchmark.workloads import Outputs, Way, Workload, workloads
-from imfa.errors import UserError
-from imfa.ops import backend
 
 # Relative error of each output and gradient. In half precision both sides have rounded.
 TOLERANCES = {torch.float32: 1e-3, torch.float16: 2e-2, torch.bfloat16: 1e-1}
@@ -120,12 +117,7 @@ def run(
     device: torch.device, dtype: torch.dtype, *, quick: bool, compiled: bool, only: str = ""
 ) -> dict[str, Any]:
     """Prints the table, and returns its figures. `only` is part of an operator's name."""
-    with warnings.catch_warnings(action="error", category=backend.FallbackWarning):
-        try:
-            if not backend.has_kernels(torch.empty(0, device=device)):
-                raise UserError(f"no kernels run on {device}, or IMFA_REFERENCE turned them off")
-        except backend.FallbackWarning as cause:
-            raise UserError(str(cause)) from None
+    measure.require_kernels(device)
     torch.backends.cudnn.allow_tf32 = False
     machine = measure.machine(device, dtype)
     rows: list[Row] = []

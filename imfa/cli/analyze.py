@@ -2,18 +2,12 @@
 
 import argparse
 
-from imfa.cli.options import add_config_arguments
+from imfa.cli.options import add_config_arguments, add_size_argument
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser)
-    parser.add_argument(
-        "--size",
-        type=int,
-        nargs=2,
-        metavar=("H", "W"),
-        help="of the input; default: a 480x640 picture as evaluation resizes it",
-    )
+    add_size_argument(parser)
 
 
 def run(options: argparse.Namespace) -> None:

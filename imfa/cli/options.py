@@ -5,14 +5,25 @@ from collections.abc import Sequence
 from pathlib import Path
 
 
-def add_config_arguments(parser: argparse.ArgumentParser) -> None:
+def add_config_arguments(parser: argparse.ArgumentParser, default: str | None = None) -> None:
     parser.add_argument(
         "--config-file",
-        required=True,
+        required=default is None,
+        default=default,
         metavar="F",
         help="a config's path, a run's config.yaml, or a shipped config's name",
     )
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="changes to the config")
+
+
+def add_size_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--size",
+        type=int,
+        nargs=2,
+        metavar=("H", "W"),
+        help="of the input; default: a 480x640 picture as evaluation resizes it",
+    )
 
 
 def with_trained_weights(config_file: str, overrides: Sequence[str]) -> list[str]:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Protocol
 
 import numpy as np
+import torch
 from detectron2.data import DatasetFromList
 from detectron2.utils import comm
 from torch.utils import data
@@ -37,9 +38,8 @@ class _Mapped(data.Dataset):
 
     def batches(self, keys: Iterable[list[Any]], workers: int) -> Iterator[Inputs]:
         workers = min(workers, (os.cpu_count() or 1) - 1)
-        for batch in data.DataLoader(
-            self, batch_sampler=keys, num_workers=workers, collate_fn=list
-        ):
+        options: dict[str, Any] = {"collate_fn": list, "pin_memory": torch.cuda.is_initialized()}
+        for batch in data.DataLoader(self, batch_sampler=keys, num_workers=workers, **options):
             for sample in batch:
                 if isinstance(sample, UserError):
                     raise sample

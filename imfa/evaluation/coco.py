@@ -9,11 +9,14 @@ import numpy as np
 from detectron2.structures import Instances
 from pycocotools import mask as rle
 from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
+from pycocotools.cocoeval import COCOeval, Params
 
 from imfa.data import Dataset
 
 Detection = dict[str, Any]  # an entry of a COCO results file, with the data set's own ids
+Entries = list[
+    tuple[int, dict[str, Any]]
+]  # annotations or detections, each with its image's number
 Metrics = dict[str, float | None]  # percentages; None where there is nothing to measure
 
 
@@ -27,23 +30,33 @@ class Evaluator(Protocol):
         """From all inputs' detections to those that count, and the metrics of each task."""
 
 
-def _index(dataset: Dataset, entries: Sequence[tuple[int, str, dict[str, Any]]]) -> COCO:
+def _index(dataset: Dataset, entries: Entries) -> COCO:
     """Renumbers everything from 1: pycocotools misreads an id of 0, and cannot sort mixed ones."""
-    numbers = {name: number for number, name in enumerate(dataset.categories, 1)}
     coco = COCO()
     coco.dataset = {
-        "images": [
-            {"id": number, "height": record["height"], "width": record["width"]}
-            for number, record in enumerate(dataset.records, 1)
-        ],
-        "categories": [{"id": number} for number in numbers.values()],
+        "images": [dataset.records[image - 1] | {"id": image} for image in {i for i, _ in entries}],
+        "categories": [{"id": 1}],
         "annotations": [
-            note | {"id": number, "image_id": image, "category_id": numbers[name]}
-            for number, (image, name, note) in enumerate(entries, 1)
+            note | {"id": number, "image_id": image, "category_id": 1}
+            for number, (image, note) in enumerate(entries, 1)
         ],
     }
     coco.createIndex()
     return coco
+
+
+def _precision(dataset: Dataset, truths: Entries, found: Entries, settings: Params) -> np.ndarray:
+    """One class's [threshold, recall, size], or -1 where nothing is labelled.
+
+    pycocotools visits every pair of an image and a class. This gives it only those that occur.
+    """
+    with contextlib.redirect_stdout(io.StringIO()):
+        evaluation = COCOeval(_index(dataset, truths), _index(dataset, found), settings.iouType)
+        settings.imgIds, settings.catIds = [image for image, _ in truths + found], [1]
+        evaluation.params = settings
+        evaluation.evaluate()
+        evaluation.accumulate()
+    return evaluation.eval["precision"][:, :, 0, :, 0]
 
 
 def _area(detection: Detection, task: str) -> float:
@@ -65,26 +78,22 @@ def average_precision(
     """AP overall, at each threshold ("AP50"), by size ("APs"), and by class or group ("AP-cat")."""
     images = {record["image_id"]: number for number, record in enumerate(dataset.records, 1)}
     names = {id_: name for name, id_ in dataset.categories.items()}
-    truths = [
-        (number, note["category"], note)
-        for number, record in enumerate(dataset.records, 1)
-        for note in record["annotations"]
-    ]
-    found = [
-        (
-            images[entry["image_id"]],
-            names[entry["category_id"]],
-            entry | {"area": _area(entry, task)},
-        )
-        for entry in detections
-    ]
-    with contextlib.redirect_stdout(io.StringIO()):
-        evaluation = COCOeval(_index(dataset, truths), _index(dataset, found), task)
-        settings = evaluation.params
-        settings.maxDets, settings.kpt_oks_sigmas = [max_detections], np.array(sigmas)
-        evaluation.evaluate()
-        evaluation.accumulate()
-    precision = evaluation.eval["precision"][..., 0]  # [threshold, recall, class, size]
+    truths: dict[str, Entries] = {name: [] for name in dataset.categories}
+    found: dict[str, Entries] = {name: [] for name in dataset.categories}
+    for number, record in enumerate(dataset.records, 1):
+        for note in record["annotations"]:
+            truths[note["category"]].append((number, note))
+    for entry in detections:
+        sized = entry | {"area": _area(entry, task)}
+        found[names[entry["category_id"]]].append((images[entry["image_id"]], sized))
+    settings = Params(task)
+    settings.maxDets, settings.kpt_oks_sigmas = [max_detections], np.array(sigmas)
+    precision = np.full(
+        (len(settings.iouThrs), len(settings.recThrs), len(truths), len(settings.areaRng)), -1.0
+    )
+    for index, name in enumerate(truths):
+        if truths[name]:
+            precision[:, :, index] = _precision(dataset, truths[name], found[name], settings)
 
     def mean(values: np.ndarray) -> float | None:
         return 100 * float(values[values >= 0].mean()) if (values >= 0).any() else None

@@ -27,6 +27,8 @@ class Model(nn.Module):
     RESET_LAYERS: ClassVar[tuple[str, ...]] = ()
     # Where each part of a pretrained network goes: "timm", or MAE's "encoder", "norm", "decoder".
     PRETRAINED_PARTS: ClassVar[Mapping[str, str]] = {}
+    # The methods that `compile` takes, each without a graph break.
+    COMPILED: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, classes: ClassTable) -> None:
         super().__init__()
@@ -43,6 +45,13 @@ class Model(nn.Module):
 
     def process(self, inputs: Inputs) -> Outputs:
         raise NotImplementedError
+
+    def compile(self, *arguments: Any, **options: Any) -> None:
+        """`torch.compile`s, in place, the parts that are tensors in and tensors out."""
+        for name in self.COMPILED:
+            owner, _, method = name.rpartition(".")
+            module = self.get_submodule(owner)
+            setattr(module, method, torch.compile(getattr(module, method), *arguments, **options))
 
     def start_without_checkpoint(self) -> None:
         """Called before training that has no checkpoint to start from."""

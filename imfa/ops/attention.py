@@ -22,7 +22,7 @@ def attention(
     scale: float | None = None,
     dropout: float = 0.0,
 ) -> Tensor:
-    """From q [B, Q, D], k [B, T, D] and v [B, T, E] to [B, Q, E], ignoring keys in `padding` [B, T].
+    """From q [B, Q, D], k [B, T, D] and v [B, T, E] to [B, Q, E]. `padding` [B, T] hides keys.
 
     Inference on a CPU has a kernel of ours, as PyTorch's is bound to MKL's matrix products.
     """

@@ -24,18 +24,24 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     processor's vector width unused. Dilating a 1x1 kernel changes nothing, except that PyTorch
     then chooses oneDNN on a single thread too.
     """
+    if not (x.is_cpu and fused_enabled() and result_dtype(x) == torch.float32):
+        return F.linear(x, weight, bias)
+    # oneDNN repacks the kernel on each call, so a far larger weight goes in as the pixels.
+    swapped = weight.numel() > 32 * x.numel()
+    rows = x.reshape(-1, x.shape[-1])
+    pixels, kernel = (weight, rows) if swapped else (rows, weight)
     if (
-        x.is_cpu
-        and fused_enabled()
-        and result_dtype(x) == torch.float32
-        and x.numel() > MIN_CONVOLUTION_INPUT
-        and x.numel() * weight.shape[0] >= MIN_CONVOLUTION_WORK
-        and torch.backends.mkldnn.enabled
+        pixels.numel() <= MIN_CONVOLUTION_INPUT
+        or pixels.numel() * len(kernel) < MIN_CONVOLUTION_WORK
+        or not torch.backends.mkldnn.enabled
     ):
-        pixels = x.reshape(1, -1, 1, x.shape[-1]).permute(0, 3, 1, 2)
-        out = F.conv2d(pixels, weight[:, :, None, None], bias, dilation=2)
-        return out.permute(0, 2, 3, 1).reshape(*x.shape[:-1], weight.shape[0])
-    return F.linear(x, weight, bias)
+        return F.linear(x, weight, bias)
+    image = pixels.reshape(1, len(pixels), 1, -1).permute(0, 3, 1, 2)
+    out = F.conv2d(image, kernel[:, :, None, None], None if swapped else bias, dilation=2)
+    out = out.permute(0, 2, 3, 1).flatten(0, 2)
+    if swapped:
+        out = (out.T if bias is None else out.T + bias).contiguous()
+    return out.view(*x.shape[:-1], len(weight))
 
 
 def pack_projections(layers: Sequence[Layer]) -> Tensor:

@@ -156,3 +156,21 @@ def test_joints_mirror_by_any_common_spelling():
 
 def test_dab_keeps_300_detections_or_as_many_as_count():
     assert [small(IMFA, f"data.max_detections={n}").detections for n in (100, 500)] == [300, 500]
+
+
+@pytest.mark.parametrize("name", [IMFA, "anchor_detr_r50_imfa", "imted_faster_rcnn_vit_base"])
+def test_compiles_without_graph_breaks_and_follows_new_weights(name):
+    torch.compiler.reset()
+    plain, compiled = small(name), small(name)
+    compiled.compile(fullgraph=True, backend="aot_eager")
+    batch = [helpers.sample(64, 96, 2), helpers.sample(50, 70, 0)]
+    for _ in range(2):
+        for parameter in plain.parameters():
+            parameter.data *= 1.1
+        compiled.load_state_dict(plain.state_dict())
+        losses = []
+        for model in (plain, compiled):
+            torch.manual_seed(0)
+            with EventStorage():
+                losses.append(model.train()(batch))
+        torch.testing.assert_close(*losses)

@@ -40,6 +40,7 @@ class NormedProjection(Projection):
 
 class SetPredictor(Model):
     CLASS_LAYERS = ("transformer.decoder.class_head",)
+    COMPILED = ("run",)
     PRETRAINED_PARTS: ClassVar = {"timm": "backbone.body"}
 
     def __init__(

@@ -1,6 +1,7 @@
 """The encoder, and the feature pyramid that makes proposals and masks from it."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -8,6 +9,8 @@ from detectron2.modeling import Backbone
 from torch import Tensor, nn
 
 from imfa.modeling.imted.vit import PATCH, ViT
+from imfa.ops import fused_enabled
+from imfa.ops.linear import linear
 
 STRIDES = {"encoder": PATCH, "p2": 4, "p3": 8, "p4": 16, "p5": 32, "p6": 64}
 
@@ -24,21 +27,44 @@ class NormedConv(nn.Conv2d):
         return self.norm(super().forward(x).permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
 
 
+class Lateral(NormedConv):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs, 1)
+
+    def forward(self, x: Tensor, doubler: nn.ConvTranspose2d | None = None) -> Tensor:
+        """A `doubler` comes first. Both are linear, so one matrix does both, and the large map in
+        between never exists."""
+        weight, cells = self.weight.flatten(1), x.permute(0, 2, 3, 1)
+        if doubler is None:
+            return self.norm(linear(cells, weight)).permute(0, 3, 1, 2)
+        if not fused_enabled():
+            return self.forward(doubler(x))
+        assert doubler.bias is not None
+        folded = torch.einsum("om,imyx->yxoi", weight, doubler.weight).flatten(0, 2)
+        quads = self.norm(
+            linear(cells, folded, (weight @ doubler.bias).repeat(4)).unflatten(3, (2, 2, -1))
+        )
+        return quads.transpose(2, 3).flatten(3, 4).flatten(1, 2).permute(0, 3, 1, 2)
+
+
 class SimplePyramid(nn.Module):
     """As released: the levels do not see each other."""
 
     def __init__(self, inputs: int, channels: int) -> None:
         super().__init__()
         self.channels = channels
-        self.laterals = nn.ModuleList(NormedConv(inputs, channels, 1) for _ in range(4))
+        self.laterals = nn.ModuleList(Lateral(inputs, channels) for _ in range(4))
         self.outputs = nn.ModuleList(NormedConv(channels, channels, 3) for _ in range(4))
 
     def mix(self, maps: list[Tensor]) -> list[Tensor]:
         return maps
 
-    def forward(self, maps: Sequence[Tensor]) -> list[Tensor]:
-        """Strides 4 to 32 in, and 4 to 64 out."""
-        mixed = self.mix([conv(level) for conv, level in zip(self.laterals, maps, strict=True)])
+    def forward(
+        self, maps: Sequence[Tensor], doublers: Sequence[nn.Module | None] = (None,) * 4
+    ) -> list[Tensor]:
+        """From maps that their `doublers` bring to strides 4 to 32, to strides 4 to 64."""
+        inputs = zip(self.laterals, maps, doublers, strict=True)
+        mixed = self.mix([lateral(level, doubler) for lateral, level, doubler in inputs])
         levels = [conv(level) for conv, level in zip(self.outputs, mixed, strict=True)]
         return [*levels, levels[-1][:, :, ::2, ::2]]
 
@@ -90,5 +116,10 @@ class ViTPyramid(Backbone):
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         maps = self.encoder(images, {*self.taps, self.last})
-        scaled = [layer(maps[tap]) for layer, tap in zip(self.resamplers, self.taps, strict=True)]
-        return dict(zip(STRIDES, [maps[self.last], *self.pyramid(scaled)], strict=True))
+        c2, c3, c4, c5 = (maps[tap] for tap in self.taps)
+        resamplers: Any = self.resamplers
+        first, norm, gelu, second = resamplers[0]
+        levels = self.pyramid(
+            [gelu(norm(first(c2))), c3, c4, resamplers[3](c5)], [second, resamplers[1], None, None]
+        )
+        return dict(zip(STRIDES, [maps[self.last], *levels], strict=True))

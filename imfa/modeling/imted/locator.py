@@ -33,6 +33,7 @@ class Locator(Model):
     """
 
     CLASS_LAYERS = ("cls_score",)
+    COMPILED = ("encoder.forward",)
     PRETRAINED_PARTS: ClassVar = {"encoder": "encoder", "norm": "norm", "decoder": "head"}
 
     def __init__(

@@ -15,6 +15,7 @@ class Rcnn(Model):
 
     CLASS_LAYERS = ("roi_heads.box_predictor.cls_score", "roi_heads.mask_head.predictor")
     RESET_LAYERS = ("roi_heads.box_predictor.bbox_pred",)  # as the released few-shot recipe does
+    COMPILED = ("backbone.forward", "proposal_generator.rpn_head.forward")
     PRETRAINED_PARTS: ClassVar = {
         "encoder": "backbone.encoder",
         "norm": "roi_heads.box_pooler.norm",
