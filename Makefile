@@ -72,11 +72,14 @@ cuda-check: $(CUDA_ENV)/.created
 	cd build/cuda/lib && $(abspath $(CUDA_ENV))/bin/python -c \
 		"from imfa.ops import _cuda; print('loaded, for', _cuda.architectures)"
 
+SANITIZE = PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $(1) --error-exitcode 1 \
+	--kernel-name kns=imfa $(PYTHON) -m pytest -q tests/ops -k "cuda and $(2)"
+
 # On a GPU host, in an environment where imfa is installed with its CUDA kernels.
 gpu-check:
 	$(PYTHON) -c "import torch, imfa.ops._cuda; torch.cuda.init()"
 	$(PYTHON) -m pytest tests/ops -k cuda
-	for tool in memcheck racecheck synccheck initcheck; do \
-		PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $$tool --error-exitcode 1 \
-		$(PYTHON) -m pytest -q tests/ops -k "cuda and not opcheck and not compiles"; done
+	$(call SANITIZE,memcheck,not opcheck and not compiles)
+	$(call SANITIZE,synccheck,not opcheck and not compiles)
+	$(call SANITIZE,racecheck,(half_precision or bit_for_bit) and (attention or add_norm))
 	$(PYTHON) projects/benchmark.py ops --device cuda

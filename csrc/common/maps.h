@@ -49,7 +49,8 @@ struct Region {
 // The gradient of one map, given the gradients of all bins that read it. Regions offers:
 //   side                  bins along each axis
 //   candidates(image)     a range of items that holds all those of an image
-//   reads(item, image)    whether the item reads this map in that image
+//   near(item, image, map, rows, columns)
+//                         false if it reads none of those cells; a quick test that may say true
 //   region(item, map)     what it reads
 //   gain(item)            a factor on its weights
 // Each cell gathers from the bins, so there are no atomics and the result is deterministic.

@@ -50,7 +50,7 @@ void run(Device, const Spread<T, Regions>& job) {
       }
       const Range items = job.regions.candidates(image);
       for (int item = items.begin; item < items.end; ++item) {
-        if (!job.regions.reads(item, image)) continue;
+        if (!job.regions.near(item, image, map, band, {0, map.width})) continue;
         const auto region = job.regions.region(item, map);
         if (!region.y.bins(band).size()) continue;
         const Range columns = region.x.extent();

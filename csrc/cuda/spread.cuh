@@ -7,6 +7,7 @@
 namespace imfa::cuda {
 
 constexpr int kTileRows = 2, kTileColumns = 4;
+constexpr int kScan = 8;  // items that a lane tests at a time
 
 template <int V>
 using TileSums = Floats<V>[kTileRows][kTileColumns];
@@ -68,16 +69,21 @@ __global__ void __launch_bounds__(kBlockThreads, 3)
   TileSums<V> sums = {};
   bool touched = false;
   const Range items = job.regions.candidates(image);
-  for (int first = items.begin; first < items.end; first += kWarp) {
-    bool hit = first + lane() < items.end && job.regions.reads(first + lane(), image);
-    if (hit) {
-      const auto region = job.regions.region(first + lane(), map);
-      hit = region.y.bins(rows).size() && region.x.bins(columns).size();
+  for (int first = items.begin; first < items.end; first += kScan * kWarp) {
+    unsigned hits = 0;  // a bit for each of this lane's items, whose loads are in flight together
+#pragma unroll
+    for (int k = 0; k < kScan; ++k) {
+      const int item = min(first + k * kWarp + lane(), items.end - 1);
+      const bool near = job.regions.near(item, image, map, rows, columns);
+      hits |= unsigned{near && first + k * kWarp + lane() < items.end} << k;
     }
-    for (unsigned todo = __ballot_sync(kAllLanes, hit); todo; todo &= todo - 1) {
-      const int item = first + __ffs(todo) - 1;
-      add_region<V>(job, item, rows, columns, grad + item * item_stride, sums);
-      touched = true;
+    for (unsigned lanes = __ballot_sync(kAllLanes, hits); lanes; lanes &= lanes - 1) {
+      const int source = __ffs(lanes) - 1;
+      for (unsigned todo = from_lane(hits, source); todo; todo &= todo - 1) {
+        const int item = first + (__ffs(todo) - 1) * kWarp + source;
+        add_region<V>(job, item, rows, columns, grad + item * item_stride, sums);
+        touched = true;
+      }
     }
   }
   if (!writes || (job.accumulate && !touched)) return;

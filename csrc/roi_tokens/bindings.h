@@ -75,13 +75,15 @@ std::tuple<Tensor, Tensor> pool_norm_rois(const std::vector<Tensor>& maps, const
 
 template <class Backend>
 void spread_rois(const Tensor& grad_map, const Tensor& grad, const Tensor& rois,
-                 const std::vector<int64_t>& strides, int64_t side, int64_t level) {
+                 const std::vector<int64_t>& strides, int64_t side, const Tensor& spans,
+                 int64_t level) {
   STD_TORCH_CHECK(0 <= level && level < int64_t(strides.size()), "imfa: no such level");
   const Backend backend(grad_map);
   Backend::dispatch(grad_map, [&](auto type) {
     using T = typename decltype(type)::type;
-    const BoxRegions<Real<T>> regions{boxes_of<T>(grad_map, rois, strides, side), int(level),
-                                      int(side)};
+    const BoxRegions<Real<T>> regions{
+        boxes_of<T>(grad_map, rois, strides, side),
+        input<int>(spans, grad_map, ScalarType::Int, {grad_map.size(0), 2}), int(level), int(side)};
     run(backend.device, spread_of<T>(grad_map, grad, regions, regions.boxes.count, false));
   });
 }

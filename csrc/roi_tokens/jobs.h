@@ -117,12 +117,25 @@ struct Pool {
 template <class R>
 struct BoxRegions {
   Boxes<R> boxes;
+  const int* spans;  // [images, 2]: a range of boxes that holds all those of the image
   int level, side;
 
-  IMFA_HD Range candidates(int) const { return {0, boxes.count}; }
-  IMFA_HD bool reads(int box, int image) const {
-    return boxes.image(box) == image && boxes.level(box) == level;
+  IMFA_HD Range candidates(int image) const {
+    const int begin = spans[2 * image], end = spans[2 * image + 1];
+    return {begin > 0 ? begin : 0, end < boxes.count ? end : boxes.count};
   }
+
+  template <class T>
+  IMFA_HD bool near(int box, int image, const Map<T>&, Range rows, Range columns) const {
+    const R* roi = boxes.of(box);
+    const R stride = boxes.strides[level];
+    const auto overlap = [&](R low, R high, Range cells) {
+      return (high >= (cells.begin - 1) * stride) & (low <= (cells.end + 1) * stride);
+    };
+    return (boxes.image(box) == image) & (boxes.level(box) == level) &
+           overlap(roi[2], roi[4], rows) & overlap(roi[1], roi[3], columns);
+  }
+
   IMFA_HD R gain(int) const { return 1; }
 
   template <class T>

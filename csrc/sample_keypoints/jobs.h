@@ -163,7 +163,11 @@ struct KeypointRegions {
   IMFA_HD Range candidates(int image) const {
     return {image * points.per_image, (image + 1) * points.per_image};
   }
-  IMFA_HD bool reads(int, int) const { return true; }
+  template <class T>
+  IMFA_HD bool near(int point, int, const Map<T>& map, Range rows, Range columns) const {
+    const auto at = region(point, map);
+    return at.y.bins(rows).end & at.x.bins(columns).end;
+  }
   IMFA_HD R gain(int point) const { return ScaleWeights<R>(points, point)[level]; }
 
   template <class T>

@@ -62,10 +62,14 @@ def _elapsed(job: Job, calls: int, device: torch.device) -> float:
 
 def seconds(jobs: Mapping[str, Job], device: torch.device, budget: float) -> dict[str, float]:
     """Each job's median time. The jobs take turns, so that drift and noise hit them alike."""
-    warmups = 4 if device.type == "cuda" else 2  # CUDA graphs are recorded on later calls
-    first = {
-        name: min(_elapsed(job, 1, device) for _ in range(warmups)) for name, job in jobs.items()
-    }
+
+    def warm(job: Job) -> float:
+        """CUDA graphs are recorded on later calls. One call is enough for a slow job on a CPU."""
+        if (once := _elapsed(job, 1, device)) > 1 and device.type == "cpu":
+            return once
+        return min(_elapsed(job, 1, device) for _ in range(3))
+
+    first = {name: warm(job) for name, job in jobs.items()}
     rounds = max(3, min(15, int(budget / max(first.values()))))
     samples: dict[str, list[float]] = {name: [] for name in jobs}
     for _ in range(rounds):

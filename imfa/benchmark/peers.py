@@ -65,18 +65,21 @@ def plain_sampling(
     return outs
 
 
-def authors_roi_tokens(features: Tensor, rois: Tensor, norm: Affine, mfm: Modulation) -> Tensor:
+def authors_roi_tokens(
+    features: Tensor, rois: Tensor, norm: Affine, mfm: Modulation | None
+) -> Tensor:
     def align(level: Tensor, boxes: Tensor, stride: int) -> Tensor:
         # torchvision's kernel has no bfloat16, and in float16 it would round the boxes.
         return roi_align(level.float(), boxes, SIDE, 1 / stride, aligned=True).to(level.dtype)
 
-    single = align(features, rois, 16)
-    multi, levels = torch.zeros_like(single), box_levels(rois, mfm.strides)
-    for index, (level, stride) in enumerate(zip(mfm.pyramid, mfm.strides, strict=True)):
-        chosen = (levels == index).nonzero()[:, 0]
-        multi[chosen] = align(project_map(level, mfm.projection), rois[chosen], stride)
-    tokens = (single + mfm.factor[:, None, None] * multi).flatten(2).transpose(1, 2)
-    return F.layer_norm(tokens, tokens.shape[2:], *norm, 1e-6)
+    pooled = align(features, rois, 16)
+    if mfm is not None:
+        multi, levels = torch.zeros_like(pooled), box_levels(rois, mfm.strides)
+        for index, (level, stride) in enumerate(zip(mfm.pyramid, mfm.strides, strict=True)):
+            chosen = (levels == index).nonzero()[:, 0]
+            multi[chosen] = align(project_map(level, mfm.projection), rois[chosen], stride)
+        pooled = pooled + mfm.factor[:, None, None] * multi
+    return F.layer_norm(pooled.flatten(2).transpose(1, 2), pooled.shape[1:2], *norm, 1e-6)
 
 
 def _axis_weights(low: Tensor, high: Tensor, size: int) -> Tensor:
@@ -115,7 +118,12 @@ def _plain_align(features: Tensor, rois: Tensor, stride: int) -> tuple[Tensor, T
     return pooled, (wy.sum(1)[row] * wx.sum(1)[column]).to(pooled.dtype)
 
 
-def plain_roi_tokens(features: Tensor, rois: Tensor, norm: Affine, mfm: Modulation) -> Tensor:
+def plain_roi_tokens(
+    features: Tensor, rois: Tensor, norm: Affine, mfm: Modulation | None
+) -> Tensor:
+    tokens = _plain_align(features, rois, 16)[0].view(len(rois), SIDE * SIDE, -1)
+    if mfm is None:
+        return F.layer_norm(tokens, tokens.shape[2:], *norm, 1e-6)
     levels, channels = box_levels(rois, mfm.strides), mfm.pyramid[0].shape[1]
     multi = features.new_empty(len(rois), SIDE * SIDE, channels)
     coverage = features.new_empty(len(rois), SIDE * SIDE, 1)
@@ -124,7 +132,6 @@ def plain_roi_tokens(features: Tensor, rois: Tensor, norm: Affine, mfm: Modulati
             pooled, covered = _plain_align(level, rois[chosen], stride)
             multi[chosen] = pooled.view(len(chosen), -1, channels)
             coverage[chosen] = covered.view(len(chosen), -1, 1)
-    tokens = _plain_align(features, rois, 16)[0].view(len(rois), SIDE * SIDE, -1)
     tokens += linear(multi, mfm.projection.weight * mfm.factor[:, None])
     tokens.addcmul_(coverage, mfm.projection.bias * mfm.factor)
     return F.layer_norm(tokens, tokens.shape[2:], *norm, 1e-6)

@@ -31,6 +31,7 @@ class Workload(NamedTuple):
     fused: Way
     eager: list[Way]
     plain: Way | None = None
+    eager_rounds_coordinates: bool = False  # in half precision, which makes it a poor oracle
     flops: float = 0  # of the reference's forward pass, where matrix products are the limit
 
 
@@ -112,6 +113,7 @@ def sampling(
             Way(partial(peers.authors_sampling, *draw(first)), first.leaves),
         ],
         Way(partial(peers.plain_sampling, *arguments, sizes), last.leaves),
+        eager_rounds_coordinates=True,
     )
 
 
@@ -120,27 +122,30 @@ def pooling(
     images: int,
     size: tuple[int, int],
     boxes: int,
+    modulated: bool,
     device: torch.device,
     dtype: torch.dtype,
 ) -> Workload:
     """Box sides are log-uniform from 3% to 80% of the image's, and clipped to it."""
     width = VITS[vit][0]
 
-    def draw(make: Inputs) -> tuple[Tensor, Tensor, ops.Affine, ops.Modulation]:
+    def draw(make: Inputs) -> tuple[Tensor, Tensor, ops.Affine, ops.Modulation | None]:
         extent = torch.tensor(size[::-1], device=device)
         count = images * boxes
         scale = 0.75 * make.uniform(count, 1) + 0.25 * make.uniform(count, 2)
         centres, halves = make.uniform(count, 2), 0.015 * (0.8 / 0.03) ** scale
         corners = [(centres + sign * halves).clamp(0, 1) * extent for sign in (-1, 1)]
         rois = torch.cat([torch.arange(count, device=device)[:, None] // boxes, *corners], 1)
-        pyramid = [make.trained(make.map(images, 256, size, stride)) for stride in STRIDES]
-        mfm = ops.Modulation(pyramid, STRIDES, make.linear(width, 256), make.weight(width))
+        mfm = None
+        if modulated:
+            pyramid = [make.trained(make.map(images, 256, size, stride)) for stride in STRIDES]
+            mfm = ops.Modulation(pyramid, STRIDES, make.linear(width, 256), make.weight(width))
         return make.trained(make.map(images, width, size, 16)), rois, make.norm(width), mfm
 
     last, first = _layouts(device, dtype)
     arguments, other = draw(last), draw(first)
     return Workload(
-        "roi_tokens",
+        "roi_tokens" if modulated else "roi_tokens, unmodulated",
         f"ViT-{vit}, {images} x {size[0]}x{size[1]} x {boxes} RoIs",
         Way(lambda: [ops.roi_tokens(arguments[:1], [16], *arguments[1:])], last.leaves),
         [
@@ -187,13 +192,14 @@ def workloads(
     elif device.type == "cuda":
         images = [(2, small), (2, imfa), (16, imfa)]
         pooled = [("S", 1, imted, 1000), ("B", 2, imted, 512), ("B", 16, imted, 512)]
-        decoded = [("S", 1000), ("B", 1024), ("B", 8192)]
+        decoded = [("S", 1000), ("B", 1024), ("B", 4096)]
     else:
         images = [(1, small), (1, imfa), (2, imfa)]
-        pooled = [("S", 2, small, 128), ("S", 2, imted, 512), ("B", 1, imted, 1000)]
-        decoded = [("S", 100), ("S", 1000), ("B", 256)]
+        pooled = [("S", 1, imted, 1000), ("S", 2, small, 128), ("B", 1, imted, 1000)]
+        decoded = [("S", 100), ("S", 400), ("B", 100)]
     return [
         *(partial(sampling, *size, step) for step in (False, True) for size in images),
-        *(partial(pooling, *size) for size in pooled),
+        *(partial(pooling, *size, True) for size in pooled),
+        partial(pooling, *pooled[0], False),  # the pooling kernel alone, with no matrix product
         *(partial(decoding, *size) for size in decoded),
     ]

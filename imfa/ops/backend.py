@@ -19,6 +19,10 @@ KERNEL_DTYPES = {
     "meta": (torch.float32,),
 }
 
+# On a CPU, RoIs are taken in chunks whose widest activation has about this many elements. They
+# then stay in the cache, and the allocator reuses their memory instead of mapping new pages.
+CPU_CHUNK_ELEMENTS = 1 << 21
+
 
 class FallbackWarning(UserWarning):
     """The kernels for a device are missing, so the slower references run."""

@@ -12,10 +12,6 @@ from imfa.ops.arguments import Layer, check, check_layer, check_like
 from imfa.ops.blocks import add_norm, linear_gelu, self_attention
 from imfa.ops.linear import linear
 
-# On a CPU, RoIs are decoded in chunks whose widest activation has about this many elements. They
-# then stay in the cache, and the allocator reuses their memory instead of mapping new pages.
-CPU_CHUNK_ELEMENTS = 1 << 21
-
 
 class BlockWeights(NamedTuple):
     """A pre-norm transformer block."""
@@ -52,7 +48,9 @@ def decode_roi_tokens(
     _check(tokens, embed, position, blocks, heads)
     decode = _fused if backend.has_kernels(tokens) else reference
     if decode is _fused and tokens.is_cpu:
-        size = max(1, CPU_CHUNK_ELEMENTS // (tokens.shape[1] * blocks[0].fc1.weight.shape[0]))
+        size = max(
+            1, backend.CPU_CHUNK_ELEMENTS // (tokens.shape[1] * blocks[0].fc1.weight.shape[0])
+        )
         chunks = tokens.split(size)
         out = torch.cat([decode(chunk, embed, position, blocks, heads, eps) for chunk in chunks])
     else:

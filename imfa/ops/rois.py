@@ -63,17 +63,29 @@ def roi_tokens(
     def prepare(maps: Sequence[Tensor]) -> list[Tensor]:
         return [level.to(dtype).contiguous(memory_format=torch.channels_last) for level in maps]
 
-    addend = None
-    if modulation is not None:
-        pooled = _Pool.apply(rois, list(modulation.strides), side, *prepare(modulation.pyramid))
-        matrix = pack_projections([modulation.projection]) * modulation.factor[:, None]
-        addend = linear(pooled, matrix.to(dtype)).to(dtype).contiguous()
+    maps, training = prepare(features), torch.is_grad_enabled()
     weight, bias = norm.weight.to(dtype).contiguous(), norm.bias.to(dtype).contiguous()
-    training = torch.is_grad_enabled()
-    tokens = _PoolNorm.apply(
-        rois, list(strides), side, eps, training, addend, weight, bias, *prepare(features)
-    )
-    return tokens.to(backend.result_dtype(first))
+    if modulation is not None:
+        pyramid = prepare(modulation.pyramid)
+        matrix = (pack_projections([modulation.projection]) * modulation.factor[:, None]).to(dtype)
+
+    def tokens_of(rois: Tensor) -> Tensor:
+        addend = None
+        if modulation is not None:
+            pooled = _Pool.apply(rois, list(modulation.strides), side, *pyramid)
+            addend = linear(pooled, matrix).to(dtype).contiguous()
+        return _PoolNorm.apply(
+            rois, list(strides), side, eps, training, addend, weight, bias, *maps
+        )
+
+    # In training each chunk would have its own dense gradients.
+    size = max(1, backend.CPU_CHUNK_ELEMENTS // (side * side * len(weight)))
+    if training or not first.is_cpu or modulation is None or len(rois) <= size:
+        return tokens_of(rois).to(backend.result_dtype(first))
+    tokens = first.new_empty(len(rois), side * side, len(weight), dtype=backend.result_dtype(first))
+    for chunk, out in zip(rois.split(size), tokens.split(size), strict=True):
+        out.copy_(tokens_of(chunk))
+    return tokens
 
 
 def reference(
@@ -118,13 +130,19 @@ def _align(maps: Sequence[Tensor], strides: Sequence[int], rois: Tensor, side: i
 
 def _spread(ctx: Any, rois: Tensor, grad: Tensor) -> list[Tensor | None]:
     """The gradients of the maps, which are the last inputs of `ctx`'s function."""
+    # The boxes before each image's first, and up to its last, so that the kernel scans no others.
+    mine = rois[:, 0].floor() == torch.arange(ctx.shapes[0][0], device=rois.device)[:, None]
+    seen = mine.cumsum(1)
+    spans = torch.stack([seen == 0, seen - mine.int() < seen[:, -1:]], 1).sum(2, dtype=torch.int32)
     grads: list[Tensor | None] = []
     for level, shape in enumerate(ctx.shapes):
         grads.append(None)
         if ctx.needs_input_grad[level - len(ctx.shapes)]:
             grads[level] = backend.empty_map(grad, shape)
             rows = grad.flatten(0, 1)[:, : shape[1]]
-            backend.kernels.spread_rois(grads[level], rows, rois, ctx.strides, ctx.side, level)
+            backend.kernels.spread_rois(
+                grads[level], rows, rois, ctx.strides, ctx.side, spans, level
+            )
     return grads
 
 

@@ -88,7 +88,7 @@ def pool_norm_rois(
     return maps[0].new_empty(count, *row), maps[0].new_empty(count if keep_sum else 0, *row)
 
 
-@_kernel(f"(Tensor(a!) grad_map, Tensor grad, {_BOXES}, int level) -> ()")
+@_kernel(f"(Tensor(a!) grad_map, Tensor grad, {_BOXES}, Tensor spans, int level) -> ()")
 def spread_rois(*_: Any) -> None:
     return None
 

@@ -12,7 +12,7 @@ QUICK = ["benchmark", "ops", "--quick", "--no-compile", "--device", "cpu"]
 def test_every_operator_agrees_and_needs_no_more_memory_than_eager(tmp_path):
     main([*QUICK, "--json", str(tmp_path / "ops.json")])
     rows = json.loads((tmp_path / "ops.json").read_text())["rows"]
-    assert len({(row["op"], row["mode"]) for row in rows}) == 8
+    assert len({(row["op"], row["mode"]) for row in rows}) == 10
     assert all(0 < row["peak_bytes"]["fused"] <= row["peak_bytes"]["eager"] for row in rows)
 
 

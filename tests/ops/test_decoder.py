@@ -4,12 +4,12 @@ from torch import nn
 from torch.utils import _pytree as pytree
 
 from imfa import ops
-from imfa.ops import decoder
+from imfa.ops import backend
 from tests.ops import cases
 
 
 def test_agrees_with_pytorchs_transformer_layer_across_chunks(monkeypatch):
-    monkeypatch.setattr(decoder, "CPU_CHUNK_ELEMENTS", 49 * 256 * 12)
+    monkeypatch.setattr(backend, "CPU_CHUNK_ELEMENTS", 49 * 256 * 12)
     layers = [
         nn.TransformerEncoderLayer(64, 2, 256, 0, "gelu", 1e-6, batch_first=True, norm_first=True)
         for _ in range(2)

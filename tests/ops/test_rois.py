@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from imfa import ops
+from imfa.ops import backend
 from imfa.ops.rois import box_levels
 from tests.ops import cases
 
@@ -100,3 +101,13 @@ def test_wrong_arguments_are_named(change, message):
     }
     with pytest.raises(ValueError, match=message):
         ops.roi_tokens(**arguments | change)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_inference_in_chunks_gives_the_same_tokens(seed, monkeypatch):
+    monkeypatch.setattr(backend, "CPU_CHUNK_ELEMENTS", 1)
+    case = cases.draw(cases.rois, seed)
+    arguments = case.prepared("cpu", torch.float32)
+    whole = case.call(*arguments)
+    with torch.no_grad():
+        torch.testing.assert_close(case.call(*arguments), whole)
