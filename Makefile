@@ -21,7 +21,7 @@ demo: env
 	$(BIN)/imfa benchmark ops --quick --no-compile
 	@echo "The detections are drawn in $(DEMO)/imfa/pictures and $(DEMO)/imted/pictures."
 
-demo-imfa: DRAW := --sampling
+demo-imfa: DRAW := --sampling --threshold 0.4
 demo-imfa demo-imted: demo-%: env
 	@OMP_NUM_THREADS=1 $(BIN)/python projects/train_net.py --config-file $*_tiny --overwrite \
 		train.log_period=250 | while read -r line; do printf '%-5s %s\n' $* "$$line"; done
@@ -35,7 +35,7 @@ $(ENV)/.created: tools/environment.txt tools/create_env.py
 	$(PYTHON) -m venv $(BOOTSTRAP)
 	$(BOOTSTRAP)/bin/pip install --quiet py-rattler
 	$(BOOTSTRAP)/bin/python tools/create_env.py $(ENV)
-	$(BIN)/python -m pip install --quiet 'clang-format==23.*'
+	$(BIN)/python -m pip install --quiet ninja 'clang-format==23.*'
 	@touch $@
 
 $(ENV)/.built: $(ENV)/.created setup.py pyproject.toml $(NATIVE)

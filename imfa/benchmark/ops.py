@@ -67,6 +67,12 @@ def _disagreement(workload: Workload, jobs: dict[str, Outputs], dtype: torch.dty
     return errors["fused"]
 
 
+def _fastest(times: dict[str, float]) -> dict[str, str]:
+    """The fastest way of each kind, where "eager 0" and "eager 1" are of the kind "eager"."""
+    slowest_first = sorted(times, key=times.__getitem__, reverse=True)
+    return {name.split()[0]: name for name in slowest_first}
+
+
 def _rows(workload: Workload, machine: measure.Machine, compiled: bool, budget: float) -> list[Row]:
     with torch.no_grad():
         grads = [torch.randn_like(out) for out in workload.fused.run()]
@@ -75,26 +81,18 @@ def _rows(workload: Workload, machine: measure.Machine, compiled: bool, budget: 
     if workload.plain:
         ways["plain"] = workload.plain
 
-    def best(times: dict[str, float]) -> dict[str, str]:
-        """The fastest way of each kind."""
-        slowest_first = sorted(times, key=times.__getitem__, reverse=True)
-        return {name.split()[0]: name for name in slowest_first}
-
     rows = []
     for mode, passes, upstream in [("forward", 1, None), ("+ backward", 3, grads)]:
         jobs = {name: _job(way, upstream) for name, way in ways.items()}
         if compiled:
             torch.compiler.reset()
             eager = {name: job for name, job in jobs.items() if name.startswith("eager")}
-            way = ways[
-                best(measure.seconds(eager, device, 0))["eager"] if len(eager) > 1 else "eager 0"
-            ]
-            jobs["compiled"] = _job(
-                way._replace(run=torch.compile(way.run, dynamic=False)), upstream
-            )
+            layout = ways[_fastest(measure.seconds(eager, device, 0))["eager"]]
+            way = layout._replace(run=torch.compile(layout.run, dynamic=False))
+            jobs["compiled"] = _job(way, upstream)
         error = _disagreement(workload, jobs, dtype)
         timings = {mode: measure.seconds(jobs, device, budget)}
-        chosen = best(timings[mode])
+        chosen = _fastest(timings[mode])
         peaks = {
             kind: measure.peak_bytes(jobs[chosen[kind]], device)
             for kind in ("fused", *COLUMNS)
@@ -110,7 +108,7 @@ def _rows(workload: Workload, machine: measure.Machine, compiled: bool, budget: 
             del graphs
         for label, times in timings.items():
             share = passes * workload.flops / times["fused"] / 1e9 / machine.matmul_gflops
-            kinds = {kind: times[name] for kind, name in best(times).items()}
+            kinds = {kind: times[name] for kind, name in _fastest(times).items()}
             shown = peaks if label == mode else {}
             rows.append(Row(workload.op, workload.size, label, kinds, shown, error, share or None))
     return rows
