@@ -36,9 +36,9 @@ __device__ float add_bin(const Map<const T>& map, int image, const Region<BoxAxi
   return warp_sum(coverage);
 }
 
-// One warp for each token. The second bound keeps the compiler from spilling to fit more blocks.
+// One warp for each token. Left to itself (0), the compiler spills in the narrow variant.
 template <int V, class T>
-__global__ void __launch_bounds__(kBlockThreads, V > 1 ? 8 : 6)
+__global__ void __launch_bounds__(kBlockThreads, V > 1 ? 0 : 6)
     pool_kernel(const __grid_constant__ Pool<T> job) {
   const int side = job.boxes.side;
   const int box = warp_in_grid() / (side * side), bin = warp_in_grid() % (side * side);

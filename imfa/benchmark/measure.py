@@ -70,6 +70,8 @@ def seconds(jobs: Mapping[str, Job], device: torch.device, budget: float) -> dic
         return min(_elapsed(job, 1, device) for _ in range(3))
 
     first = {name: warm(job) for name, job in jobs.items()}
+    if not budget:  # a first guess will do
+        return first
     rounds = max(3, min(15, int(budget / max(first.values()))))
     samples: dict[str, list[float]] = {name: [] for name in jobs}
     for _ in range(rounds):

@@ -196,7 +196,7 @@ def workloads(
     else:
         images = [(1, small), (1, imfa), (2, imfa)]
         pooled = [("S", 1, imted, 1000), ("S", 2, small, 128), ("B", 1, imted, 1000)]
-        decoded = [("S", 100), ("S", 400), ("B", 100)]
+        decoded = [("S", 100), ("S", 1000), ("B", 256)]
     return [
         *(partial(sampling, *size, step) for step in (False, True) for size in images),
         *(partial(pooling, *size, True) for size in pooled),
