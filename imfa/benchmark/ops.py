@@ -117,14 +117,14 @@ def _rows(workload: Workload, machine: measure.Machine, compiled: bool, budget: 
 def run(
     device: torch.device, dtype: torch.dtype, *, quick: bool, compiled: bool, only: str = ""
 ) -> dict[str, Any]:
-    """Prints the table, and returns its figures. `only` is part of an operator's name."""
+    """Prints the table, and returns its figures. `only` starts an operator's name."""
     measure.require_kernels(device)
     torch.backends.cudnn.allow_tf32 = False
     machine = measure.machine(device, dtype)
     rows: list[Row] = []
     for build in workloads(device, quick):
         workload = build(device, dtype)
-        if only in workload.op:
+        if workload.op.startswith(only):
             print(f"timing {workload.op}, {workload.size}", file=sys.stderr)
             budget = 0.1 if device.type == "cuda" or quick else 0.7
             rows += (new := _rows(workload, machine, compiled, budget))

@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         subject.add_argument(
             "--json", type=Path, metavar="FILE", help="also write the figures here"
         )
-    ops.add_argument("--only", default="", help="operators whose name contains this")
+    ops.add_argument("--only", default="", help="operators whose name starts with this")
     ops.add_argument("--quick", action="store_true", help="one size of each operator")
     add_config_arguments(models, default="dab_detr_r50_imfa")
     add_size_argument(models)
