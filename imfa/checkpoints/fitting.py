@@ -63,7 +63,7 @@ def start_from(
 def _change_classes(model: Model, tensors: Tensors, old: ClassTable) -> None:
     slots = {name: slot for slot, name in enumerate(old) if name is not None}
     kept = {slot: slots[name] for slot, name in enumerate(model.classes) if name in slots}
-    changed = set()
+    changed, carried = set(), 0
     for key, start in model.state_dict().items():
         layers = model.CLASS_LAYERS + model.RESET_LAYERS
         if key not in tensors or not within(key, layers):
@@ -73,13 +73,14 @@ def _change_classes(model: Model, tensors: Tensors, old: ClassTable) -> None:
         value, background = start.clone(), len(start) - len(model.classes)
         fits = tensors[key].shape == (len(old) + background, *start.shape[1:])
         if within(key, model.CLASS_LAYERS) and fits:
+            carried = len(kept)
             rows = kept | ({-1: -1} if background else {})
             value[list(rows)] = tensors[key][list(rows.values())].to(value)
         tensors[key] = value
         changed.add(key.rpartition(".")[0])
     if changed:
         logger.info(
-            f"The checkpoint has {len(kept)} of the {len(model.class_names)} classes."
+            f"Kept the checkpoint's rows for {carried} of the {len(model.class_names)} classes."
             f" Reset for the others: {', '.join(sorted(changed))}"
         )
 
