@@ -51,7 +51,7 @@ def read_coco(path: Path, folders: list[Path], masks: bool, keypoints: bool) -> 
         names: dict[str, str] = {}
         joints: list[str] = []
         for entry in contents["categories"]:
-            if names.setdefault(_key(entry["id"]), str(entry["name"])) != str(entry["name"]):
+            if names.setdefault(_key(entry["id"]), _name(entry)) != _name(entry):
                 raise ValueError("another category has this id")
             joints = joints or (list(entry.get("keypoints") or []) if keypoints else [])
         records: dict[str, Record] = {}
@@ -70,7 +70,7 @@ def read_coco(path: Path, folders: list[Path], masks: bool, keypoints: bool) -> 
                 dropped[fault].append(entry.get("id", f"number {number + 1}"))
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else error
         raise UserError(f"{path}: cannot read {str(entry)[:160]}: {cause}") from None
     if keypoints and not joints:
@@ -84,13 +84,20 @@ def read_coco(path: Path, folders: list[Path], masks: bool, keypoints: bool) -> 
         raise UserError(f"{path}: all boxes lie within 0..1, but COCO's are in pixels")
     categories: dict[str, Any] = {}
     for entry in sorted(contents["categories"], key=lambda entry: _key(entry["id"]).zfill(20)):
-        categories.setdefault(str(entry["name"]), entry["id"])
+        categories.setdefault(_name(entry), entry["id"])
     return Dataset(str(path), list(records.values()), categories, joints)
 
 
 def _key(identifier: Any) -> str:
     """1, 1.0 and "1" are the same id."""
     return str(identifier).removesuffix(".0")
+
+
+def _name(category: dict[str, Any]) -> str:
+    """Classes are matched by name, which stray spaces must not prevent."""
+    if category["name"] is None or not (name := str(category["name"]).strip()):
+        raise ValueError("its name is empty")
+    return name
 
 
 def _record(entry: dict[str, Any], folders: list[Path]) -> Record:

@@ -41,6 +41,7 @@ def extra(**fields):
         each("annotations", id=None, area=None, iscrowd=None, segmentation=None),
         each("annotations", id=lambda _: 0, image_id=str, category_id=float),
         each("annotations", bbox=lambda box: list(map(str, box)), segmentation=lambda _: [[]]),
+        each("categories", name=lambda name: f" {name} "),
         each("images", height=None, width=None, id=str),
         each("images", file_name=lambda name: f".\\{name}"),
         lambda contents: contents["categories"].extend(contents["categories"][::-1]),
@@ -63,6 +64,8 @@ def test_real_exports_read_as_clean_ones(tmp_path, change, encoding):
     ("change", "message"),
     [
         (lambda contents: contents.pop("categories"), "no list of `categories`"),
+        (each("categories", name=lambda _: None), "its name is empty"),
+        (each("images", height=lambda _: float("inf")), "infinity"),
         (each("images", id=lambda _: 1), "another image has this id"),
         (each("images", file_name=lambda _: "gone.png"), "gone.png"),
         (each("images", width=lambda _: 40), "is 80x60.*listed as 40x60"),
