@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from detectron2.structures import Boxes
 from omegaconf import DictConfig
@@ -124,11 +125,8 @@ def default_size(config: DictConfig) -> list[int]:
     """What the config's evaluation makes of a 480x640 picture, or its crop size."""
     mapper = build(config.dataloader.test.mapper)
     if hasattr(mapper, "prepare"):
-        return list(
-            mapper.prepare(torch.zeros(480, 640, 3, dtype=torch.uint8).numpy())[0]["image"].shape[
-                1:
-            ]
-        )
+        sample, _ = mapper.prepare(np.zeros((480, 640, 3), np.uint8))
+        return list(sample["image"].shape[1:])
     return [mapper.height, mapper.width]
 
 
