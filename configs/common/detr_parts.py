@@ -5,6 +5,7 @@ from omegaconf import DictConfig
 from torch import nn
 
 from imfa import modeling as M
+from imfa.engine import ModuleRate
 
 WIDTH = "${dims.width}"
 
@@ -45,6 +46,19 @@ def decoder(
     )
 
 
+def _sampler(ratio: float, dynamic_ffn: DictConfig | None) -> DictConfig:
+    return L(M.Sampler)(
+        width=WIDTH,
+        channels="${model.projection.channels}",
+        queries="${dims.queries}",
+        ratio=ratio,
+        keypoints=8,
+        keypoint_rule=L(M.LearnedKeypoints)(),
+        scale_rule=L(M.LearnedScales)(),
+        dynamic_ffn=dynamic_ffn,
+    )
+
+
 def add_imfa(model: DictConfig) -> None:
     """Interleaves the layers and adds the sampler. Positions move to the cells' centres, so that
     a keypoint agrees with the cell under it, and packed encoder attention is split."""
@@ -53,13 +67,13 @@ def add_imfa(model: DictConfig) -> None:
     transformer.position.offset = 0.5
     if transformer.encoder.layer.attention._target_ is M.PackedAttention:
         transformer.encoder.layer.attention._target_ = M.SplitAttention
-    transformer.sampler = L(M.Sampler)(
-        width=WIDTH,
-        channels="${model.projection.channels}",
-        queries="${dims.queries}",
-        ratio=0.2,
-        keypoints=8,
-        keypoint_rule=L(M.LearnedKeypoints)(),
-        scale_rule=L(M.LearnedScales)(),
-        dynamic_ffn=L(M.DynamicFFN)(width=WIDTH, hidden=64),
+    transformer.sampler = _sampler(ratio=0.2, dynamic_ffn=L(M.DynamicFFN)(width=WIDTH, hidden=64))
+
+
+def add_retrofit(model: DictConfig, optimizer: DictConfig) -> None:
+    """Ours: adds the sampler to a trained detector. The new part learns faster than the rest."""
+    model.transformer._target_ = M.Retrofit
+    model.transformer.refiner = L(M.Refiner)(
+        sampler=_sampler(ratio=1.0, dynamic_ffn=None), width=WIDTH, hidden=WIDTH
     )
+    optimizer.rates.append(L(ModuleRate)(module="transformer.refiner", factor=3.0))

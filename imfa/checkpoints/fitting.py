@@ -8,6 +8,7 @@ from torch import Tensor
 from imfa.checkpoints.files import Checkpoint
 from imfa.errors import UserError, some
 from imfa.modeling import Model
+from imfa.modeling.base import Addition
 from imfa.modeling.classes import ClassTable
 
 logger = logging.getLogger(__name__)
@@ -56,7 +57,7 @@ def start_from(
     remedy = "Use a config of its size, or leave modules at their start with train.fresh=[name,...]"
     _load(model, tensors, wanted, checkpoint.source, remedy)
     logger.info(
-        f"Loaded {len(wanted)} of {len(model.state_dict())} tensors from {checkpoint.source}"
+        f"Loaded {len(tensors)} of {len(model.state_dict())} tensors from {checkpoint.source}"
     )
 
 
@@ -116,6 +117,10 @@ def _load(model: Model, tensors: Tensors, wanted: Tensors, source: str, remedy: 
     def counted(keys: Iterable[str]) -> list[str]:
         return sorted(key for key in keys if not key.endswith(".num_batches_tracked"))
 
+    for name, part in model.named_modules():
+        if isinstance(part, Addition) and not any(within(key, [name]) for key in tensors):
+            logger.info(f"{source} has no {name}, which starts untrained and changes nothing")
+            wanted = {key: value for key, value in wanted.items() if not within(key, [name])}
     faults = {
         "lacks": counted(wanted.keys() - tensors.keys()),
         "has the surplus": counted(tensors.keys() - wanted.keys()),

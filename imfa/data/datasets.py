@@ -19,6 +19,7 @@ def load_dataset(
     keep_empty: bool = True,
     single_object: bool = False,
     min_overlap: float | None = None,
+    max_objects: int | None = None,
     fraction: float | None = None,
     shots: int | None = None,
     seed: int = 0,
@@ -32,6 +33,7 @@ def load_dataset(
         keep_empty: keep images that have no objects.
         single_object: keep only images with exactly one object.
         min_overlap: keep only images in which two boxes have a higher IoU.
+        max_objects: keep only images with at most this many objects.
         fraction: keep this share of the images.
         shots: keep this many objects of each class.
         seed: of the draws for `fraction` and `shots`.
@@ -47,6 +49,8 @@ def load_dataset(
         records = [record for record in records if subsets.has_single_object(record)]
     if min_overlap is not None:
         records = [record for record in records if subsets.largest_overlap(record) > min_overlap]
+    if max_objects is not None:
+        records = [record for record in records if len(subsets.objects(record)) <= max_objects]
     if fraction is not None:
         records = subsets.fraction_of(records, fraction, seed)
     if shots is not None:

@@ -24,6 +24,7 @@ from imfa.modeling.detr.layers import DecoderLayer, EncoderLayer, FeedForward, P
 from imfa.modeling.detr.network import NormedProjection, Projection
 from imfa.modeling.detr.pose import Prtr
 from imfa.modeling.detr.position import AxisPosition, SinePosition
+from imfa.modeling.detr.retrofit import Refiner, Retrofit
 from imfa.modeling.detr.sampler import (
     AveragedScales,
     DynamicFFN,

@@ -13,6 +13,10 @@ Inputs = list[dict[str, Any]]
 Outputs = dict[str, Tensor] | list[dict[str, Instances]]
 
 
+class Addition(nn.Module):
+    """A part that changes no output until it is trained, so a checkpoint may lack all of it."""
+
+
 class Model(nn.Module):
     """Follows Detectron2's convention.
 

@@ -18,10 +18,14 @@ class Stacked(nn.Module):
         super().__init__()
         self.position, self.encoder, self.decoder = position, encoder, decoder
 
-    def forward(self, pyramid: Pyramid) -> list[Stage]:
+    def encode(self, pyramid: Pyramid) -> Memory:
         memory = self.position.memory(pyramid)
         for index in range(len(self.encoder.layers)):
             memory = self.encoder.step(index, memory)
+        return memory
+
+    def forward(self, pyramid: Pyramid) -> list[Stage]:
+        memory = self.encode(pyramid)
         queries, stages = self.decoder.start(len(memory.tokens), self.position), []
         for index in range(len(self.decoder.layers)):
             queries, prediction = self.decoder.step(index, queries, memory)
