@@ -35,7 +35,7 @@ $(ENV)/.created: tools/environment.txt tools/create_env.py
 	$(PYTHON) -m venv $(BOOTSTRAP)
 	$(BOOTSTRAP)/bin/pip install --quiet py-rattler
 	$(BOOTSTRAP)/bin/python tools/create_env.py $(ENV)
-	$(BIN)/python -m pip install --quiet ninja 'clang-format==23.*'
+	$(BIN)/python -m pip install --quiet av ninja onnx onnxruntime onnxscript 'clang-format==23.*'
 	@touch $@
 
 $(ENV)/.built: $(ENV)/.created setup.py pyproject.toml $(NATIVE)

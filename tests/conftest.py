@@ -1,3 +1,4 @@
+import logging
 import os
 from pathlib import Path
 
@@ -42,3 +43,21 @@ def hub():
     """For tests that download pretrained weights."""
     if os.environ.get("IMFA_TEST_HUB") != "1":
         pytest.skip("set IMFA_TEST_HUB=1 to download weights from huggingface.co")
+
+
+@pytest.fixture(autouse=True)
+def _quiet_logger():
+    """A command points the log at its own terminal and folder."""
+    yield
+    logger = logging.getLogger("imfa")
+    logger.handlers, logger.propagate = [], True
+
+
+@pytest.fixture
+def short(tmp_path):
+    """Overrides for a few steps on two classes."""
+    from tests.helpers import BOXES, data_overrides, write_coco
+
+    labels, _ = write_coco(tmp_path, BOXES)
+    periods = ["train.max_iter=4", "train.log_period=1", "train.checkpointer.period=2"]
+    return [*data_overrides(labels, tmp_path), *periods, "dataloader.train.total_batch_size=2"]

@@ -1,15 +1,26 @@
 """Small models and small data sets."""
 
 import json
+import sys
+from pathlib import Path
 
 import numpy as np
 import torch
 from detectron2.structures import BitMasks, Boxes, Instances, Keypoints
 from PIL import Image
 
+from imfa import load_model
+from imfa.checkpoints import write_checkpoint
 from imfa.cli import main
-from imfa.config import load_config
+from imfa.config import load_config, save_config
 
+TRAIN_NET = [sys.executable, str(Path(__file__).parents[1] / "projects/train_net.py")]
+BOXES = [
+    [("cat", 5, 5, 30, 30), ("dog", 40, 20, 30, 30)],
+    [],
+    [("dog", 9, 9, 40, 20)],
+    [("cat", 1, 1, 9, 9)],
+]
 SMALL_BACKBONES = {
     "resnet": ["model.backbone.name=resnet26", "+model.backbone.options.channels=[8,8,16,16]"],
     "swin": [
@@ -119,3 +130,16 @@ def train(config, output, *arguments):
 def logged(output, name):
     rows = map(json.loads, (output / "metrics.json").read_text().splitlines())
     return [row[name] for row in rows if name in row]
+
+
+def weights(folder, name="model_final.pth"):
+    return torch.load(folder / name, weights_only=True)["model"]
+
+
+def untrained(name, folder, *overrides):
+    """A run's folder for a small model with random weights. Returns its config.yaml."""
+    config = load_config(name, [*shrinking(name), "train.device=cpu", *overrides])
+    folder.mkdir()
+    save_config(config, folder / "config.yaml")
+    write_checkpoint(folder / "model_final.pth", load_model(config), {})
+    return folder / "config.yaml"

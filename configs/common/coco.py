@@ -51,5 +51,6 @@ data = dict(
     sizes_before_crop=[400, 500, 600],
     crop_range=[384, 600],
     max_detections=100,
+    exif=True,  # whether labels and results refer to images as EXIF turns them
 )
 dataloader = loaders(DetrResize, max_size_before_crop=20000)  # DETR has no limit there

@@ -1,15 +1,29 @@
 """The `imfa` command. Each subcommand imports what it needs only when it runs."""
 
 import argparse
+import signal
 import sys
 from collections.abc import Sequence
 
-from imfa.cli import analyze, benchmark, class_ap, info, predict, train
+from imfa.cli import (
+    analyze,
+    benchmark,
+    check_data,
+    class_ap,
+    export,
+    fit_rejection,
+    info,
+    predict,
+    train,
+)
 from imfa.errors import UserError, require_detectron2
 
 COMMANDS = {
+    "check-data": check_data,
     "train": train,
     "predict": predict,
+    "export": export,
+    "fit-rejection": fit_rejection,
     "benchmark": benchmark,
     "analyze": analyze,
     "class-ap": class_ap,
@@ -35,3 +49,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
         COMMANDS[options.command].run(options)
     except (UserError, OSError) as error:
         sys.exit(f"imfa: error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)

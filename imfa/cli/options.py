@@ -1,8 +1,12 @@
 """Arguments that several commands take."""
 
 import argparse
+import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
+
+from imfa.errors import UserError
 
 
 def add_config_arguments(parser: argparse.ArgumentParser, default: str | None = None) -> None:
@@ -35,3 +39,23 @@ def with_trained_weights(config_file: str, overrides: Sequence[str]) -> list[str
     if Path(config_file) != folder.config or not (checkpoints := folder.checkpoints()):
         return list(overrides)
     return [f"train.init_checkpoint={checkpoints[-1]}", *overrides]
+
+
+def trained_config(config_file: str, overrides: Sequence[str]) -> tuple[Any, str]:
+    """The config, and the trained weights that it names."""
+    from imfa.config import load_config
+
+    config = load_config(config_file, with_trained_weights(config_file, overrides))
+    if not (checkpoint := config.train.get("init_checkpoint", None)):
+        raise UserError(
+            f"{config_file} names no weights: set train.init_checkpoint, or give a run's"
+            " config.yaml"
+        )
+    return config, checkpoint
+
+
+def take_overrides(options: argparse.Namespace) -> list[Path]:
+    """argparse gives --input any overrides that follow it. Moves them, and returns the paths."""
+    strays = [w for w in options.input if re.match(r"\+?[\w.]+=", w) and not Path(w).exists()]
+    options.overrides = strays + options.overrides
+    return [Path(word) for word in options.input if word not in strays]

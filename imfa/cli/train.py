@@ -1,7 +1,7 @@
 """Train, resume or evaluate a model."""
 
 import argparse
-from functools import partial
+from typing import Any
 
 from imfa.cli.options import add_config_arguments, with_trained_weights
 
@@ -21,23 +21,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     from imfa.config import load_config
     from imfa.devices import choose_device
-    from imfa.engine.launch import launch
+    from imfa.engine.launch import Cluster, launch
 
     if options.eval_only:
         options.overrides = with_trained_weights(options.config_file, options.overrides)
     config = load_config(options.config_file, options.overrides)
     on_gpu = choose_device(config.train.device).type == "cuda"
-    machines = options.num_machines, options.machine_rank, options.dist_url
-    launch(partial(_job, options), on_gpu, options.num_gpus, *machines)
+    cluster = Cluster(
+        options.num_gpus, options.num_machines, options.machine_rank, options.dist_url
+    )
+    launch(_Job(options, config), on_gpu, cluster)
 
 
-def _job(options: argparse.Namespace) -> None:
-    """Loads the config again, as a process cannot be sent one."""
-    from imfa.config import load_config
-    from imfa.engine import runs
+class _Job:
+    """A config runs once in each process, as it may register data sets there."""
 
-    config = load_config(options.config_file, options.overrides)
-    if options.eval_only:
-        runs.evaluate(config, options.resume)
-    else:
-        runs.train(config, options.resume, options.overwrite)
+    def __init__(self, options: argparse.Namespace, config: Any = None) -> None:
+        self.options, self.config = options, config
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Job, (self.options,)
+
+    def __call__(self) -> None:
+        from imfa.config import load_config
+        from imfa.engine import runs
+
+        options = self.options
+        config = self.config or load_config(options.config_file, options.overrides)
+        if options.eval_only:
+            runs.evaluate(config, options.resume)
+        else:
+            runs.train(config, options.resume, options.overwrite)

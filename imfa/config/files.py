@@ -16,6 +16,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from imfa.config.overrides import apply_override
+from imfa.configs.common.train import train as TRAIN_DEFAULTS
 from imfa.errors import UserError, nearest
 from imfa.files import replacing
 
@@ -58,10 +59,24 @@ def _read(path: Path) -> DictConfig:
             config = OmegaConf.create(
                 yaml.safe_load(path.read_bytes()), flags={"allow_objects": True}
             )
-    except (SyntaxError, ImportError, yaml.YAMLError, OmegaConfBaseException) as error:
+    except (
+        SyntaxError,
+        ImportError,
+        AssertionError,
+        yaml.YAMLError,
+        OmegaConfBaseException,
+    ) as error:
         raise UserError(f"cannot load the config {path}: {error.__cause__ or error}") from None
     if not isinstance(config, DictConfig) or "model" not in config:
         raise UserError(f"{path} is not an imfa config: it has no `model`")
+    return _completed(config)
+
+
+def _completed(config: DictConfig) -> DictConfig:
+    """A saved config has the settings of the version that wrote it. Others take their defaults."""
+    for section, defaults in {"train": TRAIN_DEFAULTS, "data": {"exif": True}}.items():
+        for key in sorted(defaults.keys() - config.setdefault(section, {}).keys()):
+            config[section][key] = copy.deepcopy(defaults[key])
     return config
 
 

@@ -1,22 +1,26 @@
-"""The reader of COCO-format files.
+"""The one reader of labels, which checks them in COCO's format. Others are converted to it first.
 
-It gives a record for each image, with "file_name", "height", "width", "image_id" and
-"annotations". An annotation has "category" (a name), "bbox" (x, y, w, h), "area" and "iscrowd",
-and where asked for, "segmentation" (polygons or compressed RLE) or "keypoints".
+It gives a record for each image, with "file_name", "exif", the fields of its `Header`, "image_id"
+and "annotations". An annotation has "category" (a name), "bbox" (x, y, w, h), "area" and
+"iscrowd", and where asked for, "segmentation" (polygons or compressed RLE) or "keypoints".
 """
 
 import logging
 import math
-from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
+import os
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 from pycocotools import mask as rle
 
-from imfa.data.images import image_size
+from imfa.data.images import read_header, try_each
+from imfa.data.limits import MAX_OBJECTS
 from imfa.errors import UserError, some
-from imfa.files import read_json
 
 logger = logging.getLogger(__name__)
 
@@ -30,6 +34,7 @@ class Dataset(NamedTuple):
     records: list[Record]
     categories: dict[str, Any]  # the file's id for each name, in order of id
     joints: list[str]  # empty unless keypoints were asked for
+    unusable: Sequence[str] = ()  # why images were left out
 
     @property
     def classes(self) -> list[str]:
@@ -37,15 +42,23 @@ class Dataset(NamedTuple):
         return self.joints or list(self.categories)
 
 
-def read_coco(path: Path, folders: list[Path], masks: bool, keypoints: bool) -> Dataset:
-    contents = read_json(path)
+class Reading(NamedTuple):
+    """How to read labels: see `load_dataset`."""
+
+    masks: bool
+    keypoints: bool
+    exif: bool
+    decode: bool
+
+
+def read_coco(source: str, contents: Any, folders: list[Path], reading: Reading) -> Dataset:
     for key in ("images", "categories"):
-        if (
-            not isinstance(contents, dict)
-            or not isinstance(contents.get(key), list)
-            or not contents[key]
-        ):
-            raise UserError(f"{path} is not in COCO's format: it has no list of `{key}`")
+        entries = contents.get(key) if isinstance(contents, dict) else None
+        if not isinstance(entries, list) or not entries:
+            raise UserError(
+                f"{source} is not in COCO's format: it has no list of `{key}`. Export the labels"
+                " as COCO JSON, or as YOLO with a data.yaml"
+            )
     entry: Any = None
     try:
         names: dict[str, str] = {}
@@ -53,39 +66,42 @@ def read_coco(path: Path, folders: list[Path], masks: bool, keypoints: bool) -> 
         for entry in contents["categories"]:
             if names.setdefault(_key(entry["id"]), _name(entry)) != _name(entry):
                 raise ValueError("another category has this id")
-            joints = joints or (list(entry.get("keypoints") or []) if keypoints else [])
+            joints = joints or (list(entry.get("keypoints") or []) if reading.keypoints else [])
         records: dict[str, Record] = {}
+        spellings: dict[str, str] = {}
         for entry in contents["images"]:
-            image = _record(entry, folders)
+            name = os.path.normpath(entry["file_name"].replace("\\", "/"))
+            image = _record(entry, _locate(name, folders), reading.exif)
             if records.setdefault(_key(entry["id"]), image) != image:
                 raise ValueError("another image has this id")
-        _measure(list(records.values()))
-        dropped = defaultdict(list)
-        for number, entry in enumerate(contents.get("annotations") or []):
-            record = records.get(_key(entry["image_id"]))
-            if _key(entry["category_id"]) not in names:
+            if spellings.setdefault(image["file_name"], name) != name:
+                raise ValueError(f"{spellings[image['file_name']]} would be the same file")
+        unusable = _measure(source, records, reading)
+        dropped: dict[str, list[Any]] = defaultdict(list)
+        used = set()
+        for number, entry in enumerate(contents.get("annotations") or [], 1):
+            image_id, category = _key(entry["image_id"]), _key(entry["category_id"])
+            if category not in names:
                 raise ValueError("its category_id is not among the categories")
-            name = names[_key(entry["category_id"])]
-            if fault := _add(record, entry, name, masks, len(joints)):
-                dropped[fault].append(entry.get("id", f"number {number + 1}"))
-    except UserError as error:
-        raise UserError(f"{path}: {error}") from None
+            used.add(category)
+            if image_id not in unusable and (
+                fault := _add(records.get(image_id), entry, names[category], reading, len(joints))
+            ):
+                dropped[fault].append(entry.get("id", f"number {number}"))
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else error
-        raise UserError(f"{path}: cannot read {str(entry)[:160]}: {cause}") from None
-    if keypoints and not joints:
-        raise UserError(f"{path} has no category that lists `keypoints`")
+        raise UserError(f"{source}: cannot read {str(entry)[:160]}: {cause}") from None
+    if reading.keypoints and not joints:
+        raise UserError(f"{source} has no category that lists `keypoints`")
     for fault, ids in dropped.items():
-        logger.warning(f"{path}: left out {len(ids)} annotations {fault}: {some(ids)}")
+        logger.warning(f"{source}: left out {len(ids)} annotations {fault}: {some(ids)}")
     boxes = [note["bbox"] for record in records.values() for note in record["annotations"]]
     if not boxes and NO_MASK in dropped:
-        raise UserError(f"{path} has no masks; use a config without a mask head")
+        raise UserError(f"{source} has no masks; use a config without a mask head")
     if boxes and max(map(max, boxes)) <= 1:
-        raise UserError(f"{path}: all boxes lie within 0..1, but COCO's are in pixels")
-    categories: dict[str, Any] = {}
-    for entry in sorted(contents["categories"], key=lambda entry: _key(entry["id"]).zfill(20)):
-        categories.setdefault(_name(entry), entry["id"])
-    return Dataset(str(path), list(records.values()), categories, joints)
+        raise UserError(f"{source}: all boxes lie within 0..1, but COCO's are in pixels")
+    categories = _categories(source, contents["categories"], used)
+    return Dataset(source, list(records.values()), categories, joints, list(unusable.values()))
 
 
 def _key(identifier: Any) -> str:
@@ -94,54 +110,102 @@ def _key(identifier: Any) -> str:
 
 
 def _name(category: dict[str, Any]) -> str:
-    """Classes are matched by name, which stray spaces must not prevent."""
+    """Classes are matched by name, which stray spaces and macOS's accents must not prevent."""
     if category["name"] is None or not (name := str(category["name"]).strip()):
         raise ValueError("its name is empty")
-    return name
+    return unicodedata.normalize("NFC", name)
 
 
-def _record(entry: dict[str, Any], folders: list[Path]) -> Record:
-    *others, last = (folder / entry["file_name"].replace("\\", "/") for folder in folders)
+def _categories(source: str, entries: list[dict[str, Any]], used: set[str]) -> dict[str, Any]:
+    """Of the ids of one name, such as a class and Roboflow's parent of it, one in use is kept."""
+    ids: dict[str, dict[str, Any]] = defaultdict(dict)
+    for entry in sorted(entries, key=lambda entry: _key(entry["id"]).zfill(20)):
+        ids[_name(entry)].setdefault(_key(entry["id"]), entry["id"])
+    if repeated := [name for name, count in Counter(map(_name, entries)).items() if count > 1]:
+        logger.warning(f"{source}: each of these repeated names is one class: {some(repeated)}")
+    if empty := [name for name in ids if used.isdisjoint(ids[name])]:
+        logger.warning(f"{source}: these classes have no objects: {some(empty)}")
+    return {name: keys[max(keys, key=used.__contains__)] for name, keys in ids.items()}
+
+
+def _locate(name: str, folders: list[Path]) -> str:
+    """Tools often export a path of their own machine, or a URL. Its longest existing end wins."""
+    if os.path.isfile(usual := str(folders[0] / name)):  # noqa: PTH113  (never raises)
+        return usual
+    forms = unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)
+    spellings = [spelling.split("/") for spelling in dict.fromkeys([name, unquote(name), *forms])]
+    candidates = (
+        str(folder.joinpath(*parts[start:]))
+        for start in range(len(spellings[0]))
+        for parts in spellings
+        for folder in folders
+    )
+    return next(filter(os.path.isfile, candidates), usual)
+
+
+def _record(entry: dict[str, Any], path: str, exif: bool) -> Record:
     return {
-        "file_name": str(next((path for path in others if path.exists()), last)),
+        "file_name": path,
+        "exif": exif,
         "image_id": entry["id"],
-        "height": int(float(entry.get("height") or 0)),
-        "width": int(float(entry.get("width") or 0)),
+        "height": max(0, int(float(entry.get("height") or 0))),  # VIA gives -1 for unknown
+        "width": max(0, int(float(entry.get("width") or 0))),
         "annotations": [],
     }
 
 
-def _measure(records: list[Record]) -> None:
-    """Opens every image, so that a missing or resized one stops the run before it starts."""
-    with ThreadPoolExecutor() as pool:
-        for start in range(0, len(records), 1024):
-            chunk = records[start : start + 1024]
-            sizes = pool.map(image_size, [record["file_name"] for record in chunk])
-            for record, (height, width) in zip(chunk, sizes, strict=True):
-                if record["height"] not in (0, height) or record["width"] not in (0, width):
-                    raise UserError(
-                        f"{record['file_name']} is {width}x{height} after any EXIF rotation, but is"
-                        f" listed as {record['width']}x{record['height']}. Export the labels again"
-                    )
-                record["height"], record["width"] = height, width
+def _measure(source: str, records: dict[str, Record], reading: Reading) -> dict[str, str]:
+    """Opens every image. Takes those out that are missing or resized, and says why."""
+    read = partial(read_header, exif=reading.exif, decode=reading.decode)
+    paths = [record["file_name"] for record in records.values()]
+    unusable, oriented = {}, []
+    for key, path, header in zip(list(records), paths, try_each(read, paths), strict=True):
+        height, width = records[key]["height"], records[key]["width"]
+        if isinstance(header, UserError):
+            unusable[key] = str(header)
+        elif height not in (0, header.height) or width not in (0, header.width):
+            remedy = "Export the labels again"
+            if header.oriented and (width, height) == header[:2]:
+                remedy = (
+                    f"EXIF turns it; to read it the other way, set data.exif={not reading.exif}"
+                )
+            unusable[key] = (
+                f"{path} is {header.width}x{header.height}, but is listed as {width}x{height}."
+                f" {remedy}"
+            )
+        else:
+            records[key].update(header._asdict())
+            oriented += [path] * header.oriented
+    for key in unusable:
+        del records[key]
+    if oriented:
+        logger.warning(
+            f"{source}: EXIF rotation is {'applied to' if reading.exif else 'ignored in'}"
+            f" {len(oriented)} images; see that their boxes fit, or set"
+            f" data.exif={not reading.exif}: {some(oriented, 10)}"
+        )
+    return unusable
 
 
-def _add(record: Record | None, entry: dict[str, Any], name: str, masks: bool, joints: int) -> str:
+def _add(
+    record: Record | None, entry: dict[str, Any], name: str, reading: Reading, joints: int
+) -> str:
     """Adds the annotation to its image, or says why not."""
     if record is None:
         return "of unlisted images"
-    x, y, w, h = box = [float(value) for value in entry["bbox"]]
+    x, y, w, h = box = [float(value) for value in entry.get("bbox") or _outline(entry, record)]
     if not (math.isfinite(sum(box)) and w > 0 and h > 0):
         return "whose box is empty, negative or not finite"
     if x >= record["width"] or y >= record["height"] or x + w <= 0 or y + h <= 0:
         return "whose box is outside the image"
+    area = float(entry.get("area") or 0)
     note: dict[str, Any] = {
         "category": name,
         "bbox": box,
-        "area": float(entry.get("area") or w * h),
-        "iscrowd": int(any(int(entry.get(flag) or 0) for flag in ("iscrowd", "ignore"))),
+        "area": area if 0 < area < math.inf else w * h,
+        "iscrowd": int(bool(int(entry.get("iscrowd") or 0) or int(entry.get("ignore") or 0))),
     }
-    if masks:
+    if reading.masks:
         if not (shape := _segmentation(entry.get("segmentation"), record)):
             return NO_MASK
         note["segmentation"] = shape
@@ -150,8 +214,20 @@ def _add(record: Record | None, entry: dict[str, Any], name: str, masks: bool, j
         if len(note["keypoints"]) != 3 * joints:
             raise ValueError(f"it needs 3 numbers for each of {joints} keypoints")
         note["num_keypoints"] = sum(flag > 0 for flag in note["keypoints"][2::3])
+    if len(record["annotations"]) == MAX_OBJECTS:
+        raise ValueError(f"its image is over the limit of {MAX_OBJECTS:,} objects; tile it")
     record["annotations"].append(note)
     return ""
+
+
+def _outline(entry: dict[str, Any], record: Record) -> list[float]:
+    """The box of an annotation that has only a mask."""
+    if not (shape := _segmentation(entry.get("segmentation"), record)):
+        raise KeyError("bbox")
+    if isinstance(shape, dict):
+        return rle.toBbox(shape).tolist()
+    xs, ys = ([value for points in shape for value in points[axis::2]] for axis in (0, 1))
+    return [min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)]
 
 
 def _segmentation(shape: Any, record: Record) -> Any:

@@ -4,17 +4,27 @@ import glob
 from collections.abc import Sequence
 from pathlib import Path
 
+from detectron2.data import DatasetCatalog
+
 from imfa.data import subsets
-from imfa.data.coco import Dataset, read_coco
+from imfa.data.catalog import catalog_as_coco
+from imfa.data.coco import Dataset, Reading, read_coco
+from imfa.data.limits import MAX_LABEL_BYTES
 from imfa.data.subsets import listed
-from imfa.errors import UserError
+from imfa.data.yolo import yolo_as_coco
+from imfa.errors import UserError, some
+from imfa.files import read_json
 
 
 def load_dataset(
     annotations: str | Sequence[str],
-    images: str | Sequence[str],
+    images: str | Sequence[str] | None = None,
+    split: str | None = None,
     masks: bool = False,
     keypoints: bool = False,
+    exif: bool = True,
+    decode: bool = False,
+    skip_unusable: bool = False,
     classes: Sequence[str] | None = None,
     keep_empty: bool = True,
     single_object: bool = False,
@@ -26,9 +36,15 @@ def load_dataset(
 ) -> Dataset:
     """
     Args:
-        annotations: a COCO-format file, or a list or glob pattern of several, which are merged.
-        images: the folder that their file names are relative to, or several to look in.
+        annotations: a COCO-format file, YOLO's data.yaml or its folder, or the name of a data set
+            that is registered with Detectron2. A list or a glob pattern of several merges them.
+        images: the folder that COCO's file names are relative to, or several to look in. By
+            default, the file's own.
+        split: which of a data.yaml's entries to read.
         masks, keypoints: whether to read them.
+        exif: whether the labels refer to the images as EXIF turns them.
+        decode: check the whole of each image, rather than its header.
+        skip_unusable: leave out missing, damaged and resized images, rather than refusing them.
         classes: keep only the objects of these.
         keep_empty: keep images that have no objects.
         single_object: keep only images with exactly one object.
@@ -38,10 +54,17 @@ def load_dataset(
         shots: keep this many objects of each class.
         seed: of the draws for `fraction` and `shots`.
     """
-    folders = [Path(name).expanduser() for name in listed(images)]
-    dataset = subsets.merged(
-        [read_coco(path, folders, masks, keypoints) for path in _files(annotations)]
-    )
+    reading = Reading(masks, keypoints, exif, decode)
+    dataset = subsets.merged([_read(name, images, split, reading) for name in _expand(annotations)])
+    if dataset.unusable and not (skip_unusable and dataset.records):
+        remedy = "`imfa check-data` lists them all; skip_unusable=True leaves them out"
+        if not dataset.records:
+            remedy = "Does `images` name their folder?"
+        total = len(dataset.unusable) + len(dataset.records)
+        raise UserError(
+            f"{dataset.source}: {len(dataset.unusable)} of {total} images are unusable:"
+            f" {some(dataset.unusable, 2)}. {remedy}"
+        )
     if classes is not None:
         dataset = subsets.of_classes(dataset, listed(classes))
     records = [record for record in dataset.records if keep_empty or subsets.objects(record)]
@@ -60,15 +83,36 @@ def load_dataset(
     return dataset._replace(records=records)
 
 
-def _files(annotations: str | Sequence[str]) -> list[Path]:
-    files = []
+def _expand(annotations: str | Sequence[str]) -> list[str]:
+    sources = []
     for name in listed(annotations):
         path = Path(name).expanduser()
-        found = [path] if path.exists() else sorted(map(Path, glob.glob(str(path))))
-        if not found:
+        if name in DatasetCatalog and not path.is_file():
+            sources.append(name)
+        elif path.is_dir() and (path / "data.yaml").is_file():
+            sources.append(str(path / "data.yaml"))
+        elif found := [str(path)] if path.exists() else sorted(glob.glob(str(path))):
+            sources += found
+        else:
             raise UserError(
-                f"there is no annotation file {name}. Set data.train.annotations,"
-                " data.val.annotations and their .images, or $DETECTRON2_DATASETS for COCO"
+                f"there is no annotation file {name}, and no registered data set of that name. Set"
+                " data.train.annotations, data.val.annotations and their .images, or"
+                " $DETECTRON2_DATASETS for COCO"
             )
-        files += found
-    return files
+    return sources
+
+
+def _read(
+    source: str, images: str | Sequence[str] | None, split: str | None, reading: Reading
+) -> Dataset:
+    path, folders = Path(source), [Path()]
+    if source in DatasetCatalog and not path.is_file():
+        contents = catalog_as_coco(source)
+    elif path.suffix.lower() in (".yaml", ".yml"):
+        contents = yolo_as_coco(path, split, reading.exif)
+    else:
+        contents = read_json(path, MAX_LABEL_BYTES)
+        folders = (
+            [path.parent] if images is None else [Path(x).expanduser() for x in listed(images)]
+        )
+    return read_coco(source, contents, folders, reading)

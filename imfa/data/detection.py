@@ -37,7 +37,7 @@ class DetectionMapper:
         return {"image": pixels, "height": image.shape[0], "width": image.shape[1]}, transform
 
     def __call__(self, record: Record) -> dict[str, Any]:
-        sample, transform = self.prepare(read_image(record["file_name"]))
+        sample, transform = self.prepare(read_image(record["file_name"], record["exif"]))
         sample["image_id"] = record["image_id"]
         if self.numbers:
             size = tuple(sample["image"].shape[1:])

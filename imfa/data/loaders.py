@@ -2,7 +2,10 @@
 what an unbroken one would, with any number of workers."""
 
 import itertools
+import logging
 import os
+import signal
+import threading
 from collections.abc import Iterable, Iterator
 from typing import Any, Protocol
 
@@ -16,6 +19,8 @@ from imfa.data.coco import Dataset, Record
 from imfa.errors import UserError
 from imfa.modeling.base import Inputs
 
+logger = logging.getLogger(__name__)
+
 
 class Mapper(Protocol):
     def samples(self, dataset: Dataset) -> list[Record]: ...
@@ -23,27 +28,64 @@ class Mapper(Protocol):
     def __call__(self, sample: Record, /) -> dict[str, Any]: ...
 
 
+def _outlive_sigterm(_: int) -> None:
+    """A scheduler signals every process, and a worker's death would break the step that is to be
+    saved. So a worker obeys only its parent."""
+
+    def wait() -> None:
+        while signal.sigwaitinfo([signal.SIGTERM]).si_pid != os.getppid():
+            pass
+        os._exit(0)
+
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    threading.Thread(target=wait, daemon=True).start()
+
+
 class _Mapped(data.Dataset):
-    """Indexed by a sample's number and the seed of its augmentation."""
+    """Indexed by a sample's number and the seed of its augmentation.
 
-    def __init__(self, samples: list[Record], mapper: Mapper) -> None:
+    Up to `max_unreadable` images may be damaged. The next sample then stands in for each.
+    """
+
+    def __init__(self, samples: list[Record], mapper: Mapper, max_unreadable: int = 0) -> None:
         self.samples, self.mapper = DatasetFromList(samples, copy=False), mapper
+        self.max_unreadable = max_unreadable
 
-    def __getitem__(self, key: tuple[int, list[int]]) -> dict[str, Any] | UserError:
-        np.random.seed(key[1])  # Detectron2's augmentations draw from the global generator
-        try:
-            return self.mapper(self.samples[key[0]])
-        except UserError as error:
-            return error  # raised here, it would reach the user wrapped in a worker's traceback
+    def __getitem__(self, key: tuple[int, list[int]]) -> tuple[dict[str, Any] | None, list[str]]:
+        """Errors are returned: raised here, they would come wrapped in a worker's traceback."""
+        faults: list[str] = []
+        for offset in range(len(self.samples)):
+            np.random.seed(key[1])  # Detectron2's augmentations draw from the global generator
+            try:
+                return self.mapper(self.samples[(key[0] + offset) % len(self.samples)]), faults
+            except UserError as error:
+                faults.append(str(error))
+            if len(set(faults)) > self.max_unreadable:
+                break
+        return None, faults
 
     def batches(self, keys: Iterable[list[Any]], workers: int) -> Iterator[Inputs]:
-        workers = min(workers, (os.cpu_count() or 1) - 1)
-        options: dict[str, Any] = {"collate_fn": list, "pin_memory": torch.cuda.is_initialized()}
-        for batch in data.DataLoader(self, batch_sampler=keys, num_workers=workers, **options):
-            for sample in batch:
-                if isinstance(sample, UserError):
-                    raise sample
-            yield batch
+        workers = min(workers, len(os.sched_getaffinity(0)) - 1)
+        loader = data.DataLoader(
+            self,
+            batch_sampler=keys,
+            num_workers=workers,
+            # A spawned process would spawn its workers too, and each would import everything.
+            multiprocessing_context="fork" if workers else None,
+            collate_fn=list,
+            pin_memory=torch.cuda.is_initialized(),
+            worker_init_fn=_outlive_sigterm,
+        )
+        skipped: set[str] = set()
+        for batch in loader:
+            for sample, faults in batch:
+                for fault in faults:
+                    if sample is None or len(skipped | {fault}) > self.max_unreadable:
+                        raise UserError(f"{fault}. `imfa check-data` lists all damaged images")
+                    if fault not in skipped:
+                        logger.warning(f"Skipping an image: {fault}")
+                    skipped.add(fault)
+            yield [sample for sample, _ in batch]
 
 
 class TrainLoader:
@@ -51,6 +93,7 @@ class TrainLoader:
 
     Args:
         group_by_aspect: keep landscape and portrait images apart, which saves padding.
+        max_unreadable: how many damaged images each process may skip before it stops the run.
     """
 
     def __init__(
@@ -60,6 +103,7 @@ class TrainLoader:
         total_batch_size: int,
         num_workers: int,
         group_by_aspect: bool = False,
+        max_unreadable: int = 10,
     ) -> None:
         if total_batch_size < 1 or total_batch_size % comm.get_world_size():
             raise UserError(
@@ -68,7 +112,7 @@ class TrainLoader:
             )
         samples = mapper.samples(dataset)
         self._groups = np.array([group_by_aspect and s["width"] > s["height"] for s in samples])
-        self._mapped = _Mapped(samples, mapper)
+        self._mapped = _Mapped(samples, mapper, max_unreadable)
         self.batch_size, self.workers = total_batch_size, num_workers
         self.epoch_length = -(-len(samples) // total_batch_size)
 

@@ -83,7 +83,21 @@ class PersonMapper:
             ) from None
 
     def __call__(self, person: Record) -> dict[str, Any]:
-        x, y, w, h = person["bbox"]
+        picture = Image.fromarray(read_image(person["file_name"], person["exif"]))
+        sample = self.crop(picture, person["bbox"])
+        sample |= {"image_id": person["image_id"], "score": person["score"]}
+        if self.joints:
+            linear, shift = sample["to_image"][:, :2], sample["to_image"][:, 2]
+            mirrored = np.linalg.det(linear) < 0
+            joints = person["joints"][mirrored_joints(self.joints) if mirrored else slice(None)]
+            xy = np.linalg.solve(linear, (joints[:, :2] - shift).T).T
+            keypoints = Keypoints(np.column_stack([xy, joints[:, 2]])[None])
+            sample["instances"] = Instances((self.height, self.width), gt_keypoints=keypoints)
+        return sample
+
+    def crop(self, picture: Image.Image, box: Sequence[float]) -> dict[str, Any]:
+        """The input for the person in a box (x, y, w, h). "to_image" [2, 3] maps points back."""
+        x, y, w, h = box
         span = MARGIN * max(w, h * self.width / self.height, 1)  # the image width that is shown
         area = span**2 * self.height / self.width
         span *= np.clip(1 + self.scale * np.random.randn(), 1 - self.scale, 1 + self.scale)
@@ -97,24 +111,20 @@ class PersonMapper:
 
         # Here a pixel's centre is at whole coordinates, and for Pillow it is at halves.
         affine = np.column_stack([linear, shift + 0.5 - linear @ [0.5, 0.5]]).ravel().tolist()
-        crop = Image.fromarray(read_image(person["file_name"])).transform(
+        crop = picture.transform(
             (self.width, self.height), Image.Transform.AFFINE, affine, Image.Resampling.BILINEAR
         )
-        sample = {
-            "image": torch.from_numpy(np.array(crop)).permute(2, 0, 1),
-            "image_id": person["image_id"],
-            "to_image": np.column_stack([linear, shift]),
-            "score": person["score"],
-            "area": area,
-        }
-        if self.joints:
-            joints = person["joints"][mirrored_joints(self.joints) if mirrored else slice(None)]
-            xy = np.linalg.solve(linear, (joints[:, :2] - shift).T).T
-            keypoints = Keypoints(np.column_stack([xy, joints[:, 2]])[None])
-            sample["instances"] = Instances((self.height, self.width), gt_keypoints=keypoints)
-        return sample
+        pixels = torch.from_numpy(np.array(crop)).permute(2, 0, 1)
+        return {"image": pixels, "to_image": np.column_stack([linear, shift]), "area": area}
+
+
+def joints_in_image(sample: dict[str, Any], found: Instances) -> np.ndarray:
+    """A model's result for a crop, as [joints, 3] in the whole image's pixels."""
+    joints = found.pred_keypoints[0].numpy().astype(np.float64)
+    joints[:, :2] = joints[:, :2] @ sample["to_image"][:, :2].T + sample["to_image"][:, 2]
+    return joints
 
 
 def _person(record: Record, box: Sequence[float], score: float) -> Record:
-    image = {key: record[key] for key in ("file_name", "image_id", "height", "width")}
+    image = {key: record[key] for key in ("file_name", "exif", "image_id", "height", "width")}
     return image | {"bbox": [float(value) for value in box], "score": float(score)}

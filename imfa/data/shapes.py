@@ -24,7 +24,7 @@ def write_shapes(folder: str, train: int, val: int, seed: int = 0) -> None:
         images: list[dict[str, Any]] = []
         notes: list[dict[str, Any]] = []
         for number in range(count):
-            picture, objects = _draw(rng)
+            picture, objects = draw_shapes(rng)
             name = f"{split}_{number:04}.jpg"
             picture.save(root / "images" / name, quality=95)
             images.append({"id": number, "file_name": name, "height": SIDE, "width": SIDE})
@@ -38,7 +38,7 @@ def write_shapes(folder: str, train: int, val: int, seed: int = 0) -> None:
         )
 
 
-def _draw(rng: np.random.Generator) -> tuple[Image.Image, list[dict[str, Any]]]:
+def draw_shapes(rng: np.random.Generator) -> tuple[Image.Image, list[dict[str, Any]]]:
     mottle = Image.fromarray(rng.integers(10, 90, (6, 6, 3), dtype=np.uint8))
     picture = mottle.resize((SIDE, SIDE), Image.Resampling.BICUBIC)
     objects: list[dict[str, Any]] = []

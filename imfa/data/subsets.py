@@ -51,7 +51,8 @@ def merged(datasets: Sequence[Dataset]) -> Dataset:
     if len({str(record["image_id"]) for record in records.values()}) < len(records):
         records = {name: record | {"image_id": name} for name, record in records.items()}
     source = f"{first.source} and {len(others)} more files"
-    return Dataset(source, list(records.values()), categories, first.joints)
+    unusable = [fault for dataset in datasets for fault in dataset.unusable]
+    return Dataset(source, list(records.values()), categories, first.joints, unusable)
 
 
 def of_classes(dataset: Dataset, classes: Sequence[str]) -> Dataset:

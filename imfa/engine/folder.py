@@ -2,6 +2,7 @@
 
 import json
 import logging
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ class RunFolder:
         self.results = self.path / "results.json"
         self.class_counts = self.path / "class_counts.json"
         self.final = self.path / "model_final.pth"
+        self.best = self.path / "model_best.pth"
 
     def create(self) -> None:
         try:
@@ -37,10 +39,13 @@ class RunFolder:
     def checkpoints(self) -> list[Path]:
         return self.periodic() + [self.final] * self.final.exists()
 
+    def weights(self) -> list[Path]:
+        """The checkpoints, and the best weights, which cannot be resumed from."""
+        return [self.best] * self.best.exists() + self.checkpoints()
+
     def holds(self, source: str | None) -> bool:
-        return bool(source) and Path(str(source)).expanduser().resolve() in map(
-            Path.resolve, self.checkpoints()
-        )
+        own = map(Path.resolve, self.weights())
+        return bool(source) and Path(str(source)).expanduser().resolve() in own
 
     def latest(self) -> Checkpoint | None:
         """The readable checkpoint that got furthest, or None if there are no checkpoints."""
@@ -48,7 +53,7 @@ class RunFolder:
         for path in reversed(self.checkpoints()):
             try:
                 checkpoint = read_checkpoint(path)
-                if not checkpoint.training:
+                if "optimizer" not in checkpoint.training:
                     raise UserError(f"{path} has no training state")
             except UserError as error:
                 logger.warning(f"Skipping a checkpoint: {error}")
@@ -73,10 +78,23 @@ class RunFolder:
         for path in self.periodic()[: -(keep or 0)]:
             path.unlink()
 
+    def keep_best(self, model: Model, iteration: int, score: float) -> bool:
+        """The file holds its own score, so a kill cannot part the two."""
+        with suppress(UserError):
+            if read_checkpoint(self.best).training.get("score", -1) >= score:
+                return False
+        write_checkpoint(self.best, model, {"iteration": iteration, "score": score})
+        return True
+
+    def tidy(self) -> None:
+        """Removes what a kill left half-written."""
+        for path in self.path.glob(".model_*.partial"):
+            path.unlink()
+
     def clear(self) -> None:
         """Removes what an earlier run left that a new one could be confused with."""
         for path in [
-            *self.checkpoints(),
+            *self.weights(),
             *self.path.glob("coco_*_results.json"),
             *self.path.glob("events.out.tfevents.*"),
         ]:

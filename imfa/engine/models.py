@@ -31,8 +31,20 @@ def load_model(
     settings = load_config(config, overrides)
     device = choose_device(settings.train.device)
     if checkpoint is None:
-        return build(settings.model).to(device).eval()
-    return trained_model(settings, read_checkpoint(checkpoint)).to(device).eval()
+        model = build(settings.model)
+    else:
+        model = trained_model(settings, read_checkpoint(checkpoint))
+    return compiled(model.to(device).eval(), settings.train.compile)
+
+
+def compiled(model: Model, setting: bool | str | None) -> Model:
+    """As `train.compile` asks, in place."""
+    if setting:
+        modes = list(torch._inductor.list_mode_options())
+        if setting is not True and setting not in modes:
+            raise UserError(f"train.compile must be True or one of {modes}, got {setting!r}")
+        model.compile(mode=None if setting is True else setting)
+    return model
 
 
 def trained_model(config: DictConfig, checkpoint: Checkpoint) -> Model:

@@ -11,7 +11,7 @@ from detectron2.utils.events import EventStorage
 logger = logging.getLogger(__name__)
 
 
-def start_logging(file: Path | None = None) -> None:
+def start_logging(file: Path | None = None, stamped: bool = True) -> None:
     """Only the first process speaks, and the libraries below keep quiet."""
     ours = logging.getLogger("imfa")
     ours.handlers, ours.propagate = [logging.NullHandler()], False
@@ -20,8 +20,14 @@ def start_logging(file: Path | None = None) -> None:
         ours.addHandler(logging.StreamHandler(sys.stdout))
         if file is not None:
             ours.addHandler(logging.FileHandler(file, encoding="utf-8", delay=True))
+    else:  # but each process has its own damaged images to report
+        ours.addHandler(logging.StreamHandler())
+        ours.handlers[-1].addFilter(logging.Filter("imfa.data.loaders"))
+    logging.raiseExceptions = False  # a full disk gets one message, from whatever is saved next
     for handler in ours.handlers:
-        handler.setFormatter(logging.Formatter("[%(asctime)s] %(message)s", "%H:%M:%S"))
+        handler.setFormatter(
+            logging.Formatter("[%(asctime)s] " * stamped + "%(message)s", "%H:%M:%S")
+        )
     # It would log each error with a traceback before raising it.
     logging.getLogger("detectron2").addHandler(logging.NullHandler())
 

@@ -1,7 +1,6 @@
 """Whole runs: what `imfa train` does."""
 
 import logging
-from pathlib import Path
 
 import torch
 from detectron2.utils import comm
@@ -10,17 +9,19 @@ from omegaconf import DictConfig, OmegaConf
 from imfa.checkpoints import read_checkpoint
 from imfa.config import build, changed_keys, load_config, save_config
 from imfa.data import Dataset
-from imfa.data.subsets import instance_counts
+from imfa.data.subsets import instance_counts, objects
 from imfa.devices import choose_device, hardware
+from imfa.engine.datasets import load_split
 from imfa.engine.folder import RunFolder
 from imfa.engine.housekeeping import Housekeeping
-from imfa.engine.models import freeze, starting_model, trained_model
+from imfa.engine.models import compiled, freeze, starting_model, trained_model
 from imfa.engine.progress import start_logging
 from imfa.engine.trainer import Trainer
 from imfa.engine.validation import Validation
 from imfa.errors import UserError, some
 from imfa.evaluation.coco import Metrics
 from imfa.files import write_json
+from imfa.modeling import Detr, Model, Screen
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +33,7 @@ def evaluate(config: DictConfig, resume: bool = False) -> dict[str, Metrics]:
     if checkpoint is None:
         if not (source := config.train.get("init_checkpoint", None)):
             raise UserError("there are no weights to evaluate: set train.init_checkpoint")
-        if folder.checkpoints() and not folder.holds(source):
+        if folder.weights() and not folder.holds(source):
             raise UserError(
                 f"{folder.path} holds the results of other weights than {source}. Evaluate its own"
                 " with --resume, or set another train.output_dir"
@@ -40,16 +41,16 @@ def evaluate(config: DictConfig, resume: bool = False) -> dict[str, Metrics]:
         checkpoint = read_checkpoint(source)
     logger.info(f"Evaluating {checkpoint.source}")
     model = trained_model(config, checkpoint).to(device)
-    validation = Validation(config, _dataset(config, "val"), device)
+    validation = Validation(config, load_split(config, "val"), device)
     if comm.is_main_process() and not folder.checkpoints():  # a training run's config stays
         save_config(config, folder.config)
-    return validation(model)
+    return validation(compiled(model, config.train.compile))
 
 
 def train(config: DictConfig, resume: bool = False, overwrite: bool = False) -> dict[str, Metrics]:
     """Trains and then evaluates. `resume` goes on from the latest checkpoint, if any."""
     folder, device = _begin(config)
-    if folder.checkpoints() and not (resume or overwrite):
+    if folder.weights() and not (resume or overwrite):
         raise UserError(
             f"{folder.path} already holds checkpoints. Go on with --resume, replace them with"
             " --overwrite, or set another train.output_dir"
@@ -58,9 +59,12 @@ def train(config: DictConfig, resume: bool = False, overwrite: bool = False) -> 
         raise UserError(
             "--overwrite would delete train.init_checkpoint; set another train.output_dir"
         )
-    train_set, val_set = _dataset(config, "train"), _dataset(config, "val")
+    # Training can skip a damaged image. Evaluation cannot, and must not find that out at the end.
+    train_set, val_set = load_split(config, "train"), load_split(config, "val", decode=True)
     checkpoint = folder.latest() if resume else None
     if resume and not checkpoint:
+        if folder.weights():
+            raise UserError(f"{folder.best} cannot be resumed from; set another train.output_dir")
         logger.info(f"There is nothing to resume in {folder.path}, so training starts afresh")
     model = (
         trained_model(config, checkpoint)
@@ -71,6 +75,12 @@ def train(config: DictConfig, resume: bool = False, overwrite: bool = False) -> 
         raise UserError(f"cannot resume: {train_set.source} has other classes than the checkpoint")
     if checkpoint and folder.config.exists():
         _report_changes(load_config(folder.config), config)
+    if any(isinstance(part, Screen) for part in model.modules()):
+        raise UserError(
+            "training would outdate this model's early rejection. Train from the run that it was"
+            " fitted to, and fit it again"
+        )
+    _check_objects(train_set, model)
     freeze(model, config.train.freeze)
     validation = Validation(config, val_set, device)
     loader = build(config.dataloader.train, dataset=train_set)
@@ -83,15 +93,16 @@ def train(config: DictConfig, resume: bool = False, overwrite: bool = False) -> 
     if comm.is_main_process():
         if not checkpoint:
             folder.clear()
+        folder.tidy()
         save_config(config, folder.config)
         counts = instance_counts(train_set.records)
         write_json(folder.class_counts, {name: counts[name] for name in train_set.categories})
     del checkpoint, train_set
-    if start >= max_iter:
-        return validation(model)
-    logger.info(f"Training for {max_iter} iterations ({max_iter / loader.epoch_length:.3g} epochs)")
+    if start < max_iter:
+        epochs = max_iter / loader.epoch_length
+        logger.info(f"Training for {max_iter} iterations ({epochs:.3g} epochs)")
     comm.synchronize()
-    housekeeping = Housekeeping(config.train, model, folder, validation)
+    housekeeping = Housekeeping(config.train, folder, validation)
     trainer.register_hooks([housekeeping])
     trainer.train(start, max_iter)
     return housekeeping.results
@@ -129,18 +140,18 @@ def _report_changes(before: DictConfig, config: DictConfig) -> None:
         logger.warning(f"These differ from the run so far: {some(changes, 12)}")
 
 
-def _dataset(config: DictConfig, split: str) -> Dataset:
-    """Generates the data first, if the config can and has not been pointed elsewhere."""
-    if generator := config.data.get("generate"):
-        path = Path(str(config.data[split].annotations))
-        if path.parent == Path(generator.folder) and comm.is_main_process() and not path.exists():
-            build(generator)
-        comm.synchronize()
-    dataset: Dataset = build(config.data[split])
-    count = instance_counts(dataset.records).total()
-    names = some(list(dataset.categories))
-    logger.info(f"{split}: {len(dataset.records)} images, {count} objects ({names})")
-    return dataset
+def _check_objects(dataset: Dataset, model: Model) -> None:
+    most = max(len(objects(record)) for record in dataset.records)
+    if not most:
+        raise UserError(
+            f"{dataset.source} has no objects to train on. Annotations with `iscrowd` or `ignore`"
+            " of 1, as CVAT exports its brush masks, do not count; set those to 0"
+        )
+    if isinstance(model, Detr) and most > model.query_count:
+        logger.warning(
+            f"An image of {dataset.source} has {most} objects, but the model has only"
+            f" {model.query_count} queries. Raise dims.queries, or tile the images"
+        )
 
 
 def _length(settings: DictConfig, epoch_length: int) -> int:

@@ -9,6 +9,7 @@ from detectron2.structures import Instances
 from pycocotools.cocoeval import Params
 
 from imfa.data import Dataset
+from imfa.data.pose import joints_in_image
 from imfa.errors import UserError, some
 from imfa.evaluation.coco import Detection, Metrics, average_precision
 
@@ -40,8 +41,7 @@ class PoseEvaluator:
         self.joint_threshold, self.oks_threshold = joint_threshold, oks_threshold
 
     def encode(self, sample: dict[str, Any], found: Instances) -> list[Detection]:
-        joints = found.pred_keypoints[0, self.order].double().numpy()
-        joints[:, :2] = joints[:, :2] @ sample["to_image"][:, :2].T + sample["to_image"][:, 2]
+        joints = joints_in_image(sample, found)[self.order]
         confident = joints[joints[:, 2] > self.joint_threshold, 2]
         return [
             {

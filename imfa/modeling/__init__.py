@@ -40,4 +40,5 @@ from imfa.modeling.imted.heads import BoxPredictor, DecoderHead, MaskHead, Modul
 from imfa.modeling.imted.locator import Locator, MeanHead
 from imfa.modeling.imted.proposals import BoxCoder, ClaimingMatcher, ProposalHead, ProposalNetwork
 from imfa.modeling.imted.rcnn import Rcnn
+from imfa.modeling.imted.rejection import Screen, ScreenedHeads
 from imfa.modeling.imted.vit import ViT

@@ -50,6 +50,10 @@ class Model(nn.Module):
     def process(self, inputs: Inputs) -> Outputs:
         raise NotImplementedError
 
+    def split(self, inputs: Inputs, parts: int) -> list[Inputs]:
+        """A training batch in parts, whose losses, weighted by their sizes, stand for its own."""
+        return [inputs[start::parts] for start in range(min(parts, len(inputs)))]
+
     def compile(self, *arguments: Any, **options: Any) -> None:
         """`torch.compile`s, in place, the parts that are tensors in and tensors out."""
         for name in self.COMPILED:

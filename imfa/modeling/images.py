@@ -24,15 +24,21 @@ class Batcher(nn.Module):
         self.register_buffer("mean", torch.tensor(mean), persistent=False)
         self.register_buffer("std", torch.tensor(std), persistent=False)
 
+    def normalise(self, pixels: Tensor) -> Tensor:
+        """Colours [..., 3] in 0..255."""
+        return (pixels.to(self.mean.device, non_blocking=True) - self.mean) / self.std
+
+    def padded(self, side: int) -> int:
+        return (side + self.multiple - 1) // self.multiple * self.multiple
+
     def forward(self, images: Sequence[Tensor]) -> ImageList:
         """RGB pictures [3, H, W] in 0..255."""
         for image in images:
             if image.ndim != 3 or image.shape[0] != 3:
                 raise ValueError(f"an image must be [3, H, W], got {list(image.shape)}")
         sizes = [(image.shape[1], image.shape[2]) for image in images]
-        padded = [max(sides) + -max(sides) % self.multiple for sides in zip(*sizes, strict=True)]
+        padded = [self.padded(max(sides)) for sides in zip(*sizes, strict=True)]
         batch = self.mean.new_zeros(len(images), *padded, 3)
         for slot, image, (height, width) in zip(batch, images, sizes, strict=True):
-            pixels = image.to(self.mean.device, non_blocking=True).permute(1, 2, 0)
-            slot[:height, :width] = (pixels - self.mean) / self.std
+            slot[:height, :width] = self.normalise(image.permute(1, 2, 0))
         return ImageList(batch.permute(0, 3, 1, 2), sizes)

@@ -26,12 +26,13 @@ class BlockWeights(NamedTuple):
 
 def decode_roi_tokens(
     tokens: Tensor,
-    embed: Layer,
-    position: Tensor,
+    embed: Layer | None,
+    position: Tensor | None,
     blocks: Sequence[BlockWeights],
     heads: int,
     *,
     eps: float = 1e-6,
+    mean: bool = True,
 ) -> Tensor:
     """Embeds each RoI's tokens, runs the blocks over them, and returns their mean.
 
@@ -41,30 +42,33 @@ def decode_roi_tokens(
         position: [T, D], added after `embed`.
         blocks: one or more, each attending within an RoI.
         heads: of the attention. Up to 64 tokens in heads of 32 channels have their own kernel.
+        mean: with False, returns the tokens [R, T, D]. A second call, with no `embed` and no
+            `position`, can take some of them through further blocks.
 
     Returns:
         [R, D], in the tokens' dtype or autocast's.
     """
     _check(tokens, embed, position, blocks, heads)
     decode = _fused if backend.has_kernels(tokens) else reference
+    options = embed, position, blocks, heads, eps, mean
     if decode is _fused and tokens.is_cpu:
         size = max(
             1, backend.CPU_CHUNK_ELEMENTS // (tokens.shape[1] * blocks[0].fc1.weight.shape[0])
         )
-        chunks = tokens.split(size)
-        out = torch.cat([decode(chunk, embed, position, blocks, heads, eps) for chunk in chunks])
+        out = torch.cat([decode(chunk, *options) for chunk in tokens.split(size)])
     else:
-        out = decode(tokens, embed, position, blocks, heads, eps)
+        out = decode(tokens, *options)
     return out.to(backend.result_dtype(tokens))
 
 
 def reference(
     tokens: Tensor,
-    embed: Layer,
-    position: Tensor,
+    embed: Layer | None,
+    position: Tensor | None,
     blocks: Sequence[BlockWeights],
     heads: int,
     eps: float,
+    mean: bool = True,
 ) -> Tensor:
     """The definition of `decode_roi_tokens`."""
 
@@ -74,42 +78,56 @@ def reference(
     def norm(layer: Layer, x: Tensor) -> Tensor:
         return F.layer_norm(x, x.shape[-1:], layer.weight, layer.bias, eps)
 
-    x = apply(embed, tokens) + position
+    x = tokens if embed is None else apply(embed, tokens)
+    x = x if position is None else x + position
     for block in blocks:
         q, k, v = apply(block.qkv, norm(block.norm1, x)).chunk(3, dim=2)
         x = x + apply(block.proj, attention.reference(q, k, v, heads))
         x = x + apply(block.fc2, F.gelu(apply(block.fc1, norm(block.norm2, x))))
-    return x.mean(1)
+    return x.mean(1) if mean else x
 
 
 def _fused(
     tokens: Tensor,
-    embed: Layer,
-    position: Tensor,
+    embed: Layer | None,
+    position: Tensor | None,
     blocks: Sequence[BlockWeights],
     heads: int,
     eps: float,
+    mean: bool = True,
 ) -> Tensor:
-    """Each branch's last linear layer waits for the next norm, which also does the residual sum."""
-    stream, hidden, pending = position, tokens, embed
-    for block in blocks:
-        stream, x = add_norm(stream, linear(hidden, pending.weight, pending.bias), block.norm1, eps)
+    """Each residual sum is done by the norm after it."""
+    update = tokens if embed is None else linear(tokens, embed.weight, embed.bias)
+    stream = blocks[0].norm1.weight.new_zeros(update.shape[1:]) if position is None else position
+    for index, block in enumerate(blocks, 1):
+        stream, x = add_norm(stream, update, block.norm1, eps)
         hidden = self_attention(linear(x, block.qkv.weight, block.qkv.bias), heads)
         update = linear(hidden, block.proj.weight, block.proj.bias)
         stream, x = add_norm(stream, update, block.norm2, eps)
-        hidden, pending = linear_gelu(x, block.fc1), block.fc2
-    # The mean commutes with the last layer, which then runs on one token of each RoI.
-    return stream.mean(1) + linear(hidden.mean(1), pending.weight, pending.bias)
+        hidden = linear_gelu(x, block.fc1)
+        if mean and index == len(
+            blocks
+        ):  # it commutes with the last layer, which then has less to do
+            stream, hidden = stream.mean(1), hidden.mean(1)
+        update = linear(hidden, block.fc2.weight, block.fc2.bias)
+    return stream + update
 
 
 def _check(
-    tokens: Tensor, embed: Layer, position: Tensor, blocks: Sequence[BlockWeights], heads: int
+    tokens: Tensor,
+    embed: Layer | None,
+    position: Tensor | None,
+    blocks: Sequence[BlockWeights],
+    heads: int,
 ) -> None:
     check("tokens", tokens, "RTC", tokens)
-    check_layer("embed", embed, ("D", tokens.shape[2]), tokens)
-    width = embed.weight.shape[0]
-    check_like("position", position, (tokens.shape[1], width), tokens)
-    if not blocks or 0 in position.shape:
+    _, length, width = tokens.shape
+    if embed is not None:
+        check_layer("embed", embed, ("D", width), tokens)
+        width = embed.weight.shape[0]
+    if position is not None:
+        check_like("position", position, (length, width), tokens)
+    if not (blocks and length and width):
         raise ValueError("decode_roi_tokens needs at least one block, one token and one channel")
     if heads < 1 or width % heads:
         raise ValueError(f"heads must divide the width {width}, got {heads}")

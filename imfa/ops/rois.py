@@ -98,11 +98,11 @@ def reference(
     eps: float,
 ) -> Tensor:
     """The definition of `roi_tokens`."""
-    pooled = _align(features, strides, rois, side)
+    pooled = align(features, strides, rois, side)
     if modulation is not None:
         pyramid = [project_map(level, modulation.projection) for level in modulation.pyramid]
         factor = modulation.factor[:, None, None]
-        pooled = pooled + factor * _align(pyramid, modulation.strides, rois, side)
+        pooled = pooled + factor * align(pyramid, modulation.strides, rois, side)
     tokens = pooled.flatten(2).transpose(1, 2)
     weight, bias = norm.weight.to(tokens.dtype), norm.bias.to(tokens.dtype)
     return F.layer_norm(tokens, weight.shape, weight, bias, eps)
@@ -115,7 +115,8 @@ def box_levels(rois: Tensor, strides: Sequence[int]) -> Tensor:
     return sum((area >= (LEVEL_CELLS * stride) ** 2 for stride in strides[1:]), start)
 
 
-def _align(maps: Sequence[Tensor], strides: Sequence[int], rois: Tensor, side: int) -> Tensor:
+def align(maps: Sequence[Tensor], strides: Sequence[int], rois: Tensor, side: int) -> Tensor:
+    """RoIAlign in PyTorch, each box from its own level: [R, C, side, side]."""
     image, sizes = rois[:, 0], rois[:, 3:] - rois[:, 1:3]
     usable = (image >= 0) & (image < maps[0].shape[0]) & (sizes > 0).all(1)
     levels = box_levels(rois, strides)

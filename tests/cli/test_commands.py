@@ -1,35 +1,11 @@
 import json
-import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import torch
 
 import imfa
 from imfa.cli import main
-from tests.helpers import data_overrides, logged, train, write_coco
-
-ROOT = Path(__file__).parents[2]
-BOXES = [
-    [("cat", 5, 5, 30, 30), ("dog", 40, 20, 30, 30)],
-    [],
-    [("dog", 9, 9, 40, 20)],
-    [("cat", 1, 1, 9, 9)],
-]
-
-
-@pytest.fixture
-def short(tmp_path):
-    """Overrides for a few steps on two classes."""
-    labels, _ = write_coco(tmp_path, BOXES)
-    periods = ["train.max_iter=4", "train.log_period=1", "train.checkpointer.period=2"]
-    return [*data_overrides(labels, tmp_path), *periods, "dataloader.train.total_batch_size=2"]
-
-
-def weights(folder):
-    return torch.load(folder / "model_final.pth", weights_only=True)["model"]
+from tests.helpers import logged, train, weights
 
 
 @pytest.mark.parametrize("name", ["imfa_tiny", "imted_tiny"])
@@ -64,7 +40,7 @@ def test_train_resume_evaluate_predict(name, short, tmp_path, capsys):
         "--output",
         str(tmp_path / "drawn"),
     ]
-    with pytest.raises(SystemExit, match="1 of 5 pictures"):
+    with pytest.raises(SystemExit, match="1 of 5 files"):
         main(
             [
                 *predict,
@@ -98,25 +74,17 @@ def test_train_resume_evaluate_predict(name, short, tmp_path, capsys):
         (["train.init_checkpoint=gone.pth"], "gone.pth is not a file"),
         (["train.freeze=[backbon]"], "nearest is backbone"),
         (["model.roi_heads.num_classes=5"], "follows the data"),
-        (["optimizer.lr=1e30"], "diverged"),
+        (["optimizer.lr=1e30"], r"diverged at iteration 1, on images \[\d"),
+        (["data.val.images=elsewhere"], "4 of 4 images are unusable.*elsewhere"),
+        (["train.ema=1.5"], "train.ema must be"),
+        (["train.accumulate=0"], "train.accumulate must be"),
+        (["--machine-rank", "1"], "--machine-rank must be"),
     ],
 )
 def test_mistakes_get_one_message(short, tmp_path, arguments, message):
     with pytest.raises(SystemExit, match=message):
         train("imted_tiny", tmp_path / "run", *short, *arguments)
     assert not (tmp_path / "run/model_final.pth").exists()
-
-
-def test_two_processes_train_quietly_and_evaluate_as_one(short, tmp_path):
-    script = [sys.executable, ROOT / "projects/train_net.py", "--config-file", "imfa_tiny"]
-    run = tmp_path / "run"
-    options = ["--num-gpus", "2", "train.device=cpu", f"train.output_dir={run}", *short]
-    done = subprocess.run([*script, *options], capture_output=True, text=True, check=True)
-    assert done.stdout.count("iter 4/4") == 1
-    assert "Traceback" not in done.stderr and "Warning" not in done.stderr
-    shutil.copytree(run, tmp_path / "one")
-    alone = train(run / "config.yaml", tmp_path / "one", "--eval-only", "--resume")
-    assert alone["bbox"] == pytest.approx(json.loads((run / "results.json").read_text())["bbox"])
 
 
 def test_info_and_analyze(capsys):

@@ -60,7 +60,13 @@ def test_joints_stay_on_their_pixels_and_swap_in_a_mirror(tmp_path):
     picture.save(tmp_path / "a.png")
     note = {"bbox": [60, 40, 100, 120], "iscrowd": 0, "num_keypoints": 3}
     note["keypoints"] = [value for xy in joints.values() for value in (*xy, 2)]
-    record = {"file_name": tmp_path / "a.png", "image_id": 1, "height": 200, "width": 300}
+    record = {
+        "file_name": tmp_path / "a.png",
+        "exif": True,
+        "image_id": 1,
+        "height": 200,
+        "width": 300,
+    }
     dataset = Dataset("", [record | {"annotations": [note]}], {"person": 1}, list(joints))
     mapper = PersonMapper([384, 288], list(joints), scale=0.3, rotation=40, flip=0.5)
     (person,), mirrors = mapper.samples(dataset), set()

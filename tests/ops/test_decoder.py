@@ -69,3 +69,13 @@ def test_a_non_finite_roi_spoils_no_other(target):
 def test_wrong_arguments_are_named(change, message):
     with pytest.raises(ValueError, match=message):
         ops.decode_roi_tokens(**arguments(2) | {"heads": 1} | change)
+
+
+def test_some_rois_can_go_on_from_an_earlier_call(path):
+    values = arguments(5)
+    blocks = [cases.block(32, 64) for _ in range(3)]
+    values, _ = cases.Case(None, values | {"blocks": blocks}, {}).prepared("cpu", torch.float64)
+    blocks, kept, values["heads"] = values.pop("blocks"), [0, 3], 1
+    tokens = ops.decode_roi_tokens(**values, blocks=blocks[:1], mean=False)
+    resumed = ops.decode_roi_tokens(tokens[kept], None, None, blocks[1:], 1)
+    torch.testing.assert_close(resumed, ops.decode_roi_tokens(**values, blocks=blocks)[kept])

@@ -108,7 +108,8 @@ class ViTPyramid(Backbone):
         self.pyramid = pyramid
         self._out_features, self._out_feature_strides = list(STRIDES), STRIDES
         self._out_feature_channels = dict.fromkeys(STRIDES, pyramid.channels) | {"encoder": width}
-        self.to(memory_format=torch.channels_last)
+        for part in (encoder, self.resamplers, pyramid.outputs):
+            part.to(memory_format=torch.channels_last)
 
     @property
     def size_divisibility(self) -> int:

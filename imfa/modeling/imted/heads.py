@@ -42,7 +42,9 @@ class TokenPooler(nn.Module):
         self.norm = nn.LayerNorm(width, EPS)
 
     def forward(self, maps: list[Tensor], boxes: list[Boxes]) -> Tensor:
-        rois = convert_boxes_to_roi_format([image.tensor for image in boxes])
+        return self.pool(maps, convert_boxes_to_roi_format([image.tensor for image in boxes]))
+
+    def pool(self, maps: list[Tensor], rois: Tensor) -> Tensor:
         count, modulation = len(self.strides), None
         if self.modulator is not None:
             mfm: Any = self.modulator
@@ -66,10 +68,24 @@ class DecoderHead(nn.Module):
         self.norm = nn.LayerNorm(width, EPS)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        position = resample(self.pos_embed, self.side, self.side)
-        blocks = [block.weights() for block in self.blocks if isinstance(block, Block)]
-        mean = decode_roi_tokens(tokens, self.embed, position, blocks, self.heads, eps=EPS)
-        return self.norm(mean.to(position.dtype))
+        return self.finish(tokens, 0)
+
+    def begin(self, tokens: Tensor, depth: int) -> Tensor:
+        """The tokens [R, side * side, D] after that many blocks."""
+        return self._decode(tokens, 0, depth)
+
+    def finish(self, tokens: Tensor, depth: int) -> Tensor:
+        """From what `begin` gave to what `forward` would have."""
+        return self.norm(self._decode(tokens, depth, None).to(self.pos_embed.dtype))
+
+    def _decode(self, tokens: Tensor, start: int, stop: int | None) -> Tensor:
+        embed, position = None, None
+        if start == 0:
+            embed, position = self.embed, resample(self.pos_embed, self.side, self.side)
+        blocks = [block.weights() for block in self.blocks if isinstance(block, Block)][start:stop]
+        return decode_roi_tokens(
+            tokens, embed, position, blocks, self.heads, eps=EPS, mean=stop is None
+        )
 
 
 class BoxPredictor(FastRCNNOutputLayers):

@@ -14,11 +14,11 @@ def sine_table(width: int) -> Tensor:
     return torch.cat([torch.zeros(1, width), cells])[None]
 
 
-def _bicubic(size: int, like: Tensor) -> Tensor:
-    """[size, 14]: PyTorch's bicubic weights for the released scale factor, (size + 0.1) / 14."""
+def _bicubic(size: int, nudge: float, like: Tensor) -> Tensor:
+    """[size, 14]: PyTorch's bicubic weights for the scale factor (size + nudge) / 14."""
     outputs = torch.arange(size, device=like.device, dtype=like.dtype)
     taps = torch.arange(-2, GRID + 2, device=like.device)
-    d = ((outputs[:, None] + 0.5) * (GRID / (size + 0.1)) - 0.5 - taps).abs().clamp(max=2)
+    d = ((outputs[:, None] + 0.5) * (GRID / (size + nudge)) - 0.5 - taps).abs().clamp(max=2)
     weights = torch.where(d <= 1, (1.25 * d - 2.25) * d * d + 1, -0.75 * (d - 1) * (d - 2) ** 2)
     clamped = taps.clamp(0, GRID - 1)[:, None] == taps[2:-2]
     return weights @ clamped.to(like.dtype)
@@ -29,8 +29,8 @@ def resample(table: Tensor, rows: int, columns: int) -> Tensor:
 
     Two small matrix products, as `F.interpolate` is slow for few cells of many channels.
     """
-    if rows == columns == GRID:
-        return table[0, 1:]
+    # As released, 0.1 for any grid but the table's own. With no branch, exports take every size.
+    nudge = 0.1 * torch.sym_min(1, (rows - GRID) ** 2 + (columns - GRID) ** 2)
     with torch.autocast("cuda" if table.is_cuda else "cpu", enabled=False):
-        tall = _bicubic(rows, table) @ table[0, 1:].view(GRID, -1)
-        return (_bicubic(columns, table) @ tall.view(rows, GRID, -1)).flatten(0, 1)
+        tall = _bicubic(rows, nudge, table) @ table[0, 1:].view(GRID, -1)
+        return (_bicubic(columns, nudge, table) @ tall.view(rows, GRID, -1)).flatten(0, 1)

@@ -1,6 +1,7 @@
 """Detectron2's RPN, changed where the released model follows mmdetection instead."""
 
 import warnings
+from collections.abc import Iterable
 
 import torch
 from detectron2.modeling.box_regression import Box2BoxTransform
@@ -12,6 +13,8 @@ from imfa.modeling.imted.backbone import STRIDES
 
 # Detectron2 0.6's anchor generator sets this off, and its user can do nothing about it.
 warnings.filterwarnings("ignore", "torch.meshgrid: in an upcoming release")
+
+OBJECTS_AT_ONCE = 64  # each needs several numbers for each of some 250,000 anchors
 
 
 class BoxCoder(Box2BoxTransform):
@@ -43,14 +46,25 @@ class ClaimingMatcher:
         if iou.numel() == 0:
             nothing = iou.new_zeros(iou.shape[1], dtype=torch.int64)
             return nothing, nothing.to(torch.int8)
-        best, matches = iou.max(0)
+        return self.match([iou])
+
+    def match(self, slices: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
+        """The same, given the matrix as slices of one or more rows, one after another."""
+        start = 0
+        for iou in slices:
+            if not start:
+                best, claims = torch.full_like(iou[0], -1), torch.full_like(iou[0], -1).long()
+                matches = torch.zeros_like(claims)
+            top, rows = iou.max(0)
+            matches, best = torch.where(top > best, start + rows, matches), best.maximum(top)
+            start += len(iou)
+            if self.claim is not None:
+                claiming = (iou == iou.amax(1, keepdim=True)) & (iou >= self.claim)
+                claimed, from_last = claiming.flip(0).max(0)
+                claims = torch.where(claimed, start - 1 - from_last, claims)
         labels = torch.where(best >= self.positive, 1, torch.where(best < self.negative, 0, -1))
-        if self.claim is not None:
-            claims = (iou == iou.amax(1, keepdim=True)) & (iou >= self.claim)
-            claimed, from_last = claims.flip(0).max(0)
-            matches = torch.where(claimed, len(iou) - 1 - from_last, matches)
-            labels = torch.where(claimed, 1, labels)
-        return matches, labels.to(torch.int8)
+        labels = torch.where(claims >= 0, 1, labels)
+        return torch.where(claims >= 0, claims, matches), labels.to(torch.int8)
 
 
 class ProposalHead(StandardRPNHead):
@@ -73,8 +87,13 @@ class ProposalNetwork(RPN):
         for truth in gt_instances:
             height, width = (side + -side % STRIDES["p5"] for side in truth.image_size)
             outside = (x >= width) | (y >= height)
-            iou = pairwise_iou(truth.gt_boxes, boxes).masked_fill_(outside, 0)
-            matches, labels = self.anchor_matcher(iou)
+            if len(truth):
+                parts = truth.gt_boxes.tensor.split(OBJECTS_AT_ONCE)
+                matches, labels = self.anchor_matcher.match(
+                    pairwise_iou(Boxes(part), boxes).masked_fill_(outside, 0) for part in parts
+                )
+            else:
+                matches, labels = self.anchor_matcher(x.new_zeros(0, len(x)))
             all_labels.append(self._subsample_labels(labels.masked_fill_(outside, -1)))
             all_targets.append(truth.gt_boxes.tensor[matches] if len(truth) else boxes.tensor)
         return all_labels, all_targets

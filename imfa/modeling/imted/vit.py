@@ -67,7 +67,7 @@ class ViT(nn.Module):
         """The maps [B, C, H / 16, W / 16] after the blocks with these indices."""
         patches = self.patch_embed(images)
         grid = patches.shape[2:]
-        cls_token = self.cls_token.to(patches.dtype).expand(len(images), -1, -1)
+        cls_token = self.cls_token.to(patches.dtype).repeat(len(images), 1, 1)
         update = torch.cat([cls_token, patches.flatten(2).transpose(1, 2)], dim=1)
         stream = torch.cat([self.pos_embed[0, :1], resample(self.pos_embed, *grid)])
         maps = {}

@@ -1,0 +1,1 @@
+"""Detectors as ONNX files, in standard operators."""
