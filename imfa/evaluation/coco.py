@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
+from detectron2.evaluation.fast_eval_api import COCOeval_opt
 from detectron2.structures import Instances
 from pycocotools import mask as rle
 from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval, Params
+from pycocotools.cocoeval import Params
 
 from imfa.data import Dataset
 
@@ -51,7 +52,7 @@ def _precision(dataset: Dataset, truths: Entries, found: Entries, settings: Para
     pycocotools visits every pair of an image and a class. This gives it only those that occur.
     """
     with contextlib.redirect_stdout(io.StringIO()):
-        evaluation = COCOeval(_index(dataset, truths), _index(dataset, found), settings.iouType)
+        evaluation = COCOeval_opt(_index(dataset, truths), _index(dataset, found), settings.iouType)
         settings.imgIds, settings.catIds = [image for image, _ in truths + found], [1]
         evaluation.params = settings
         evaluation.evaluate()

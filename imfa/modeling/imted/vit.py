@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 import torch
+import torch.nn.functional as F
 from timm.layers import drop_path
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
@@ -67,9 +68,9 @@ class ViT(nn.Module):
         """The maps [B, C, H / 16, W / 16] after the blocks with these indices."""
         patches = self.patch_embed(images)
         grid = patches.shape[2:]
-        cls_token = self.cls_token.to(patches.dtype).repeat(len(images), 1, 1)
-        update = torch.cat([cls_token, patches.flatten(2).transpose(1, 2)], dim=1)
-        stream = torch.cat([self.pos_embed[0, :1], resample(self.pos_embed, *grid)])
+        update = F.pad(patches.flatten(2).transpose(1, 2), (0, 0, 1, 0))
+        first = self.pos_embed[0, :1] + self.cls_token[0]
+        stream = torch.cat([first, resample(self.pos_embed, *grid)])
         maps = {}
         for index, block in enumerate(self.blocks):
             if self.checkpointing and update.requires_grad:
