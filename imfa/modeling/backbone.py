@@ -12,7 +12,9 @@ from torch import Tensor, nn
 from torchvision.ops import FrozenBatchNorm2d
 
 from imfa.errors import UserError
+from imfa.modeling.layers import adopt_linears
 from imfa.ops import fused_enabled
+from imfa.ops.linear import linear
 
 LEVELS = 4  # C2 to C5
 
@@ -72,7 +74,11 @@ class FoldingConv(nn.Conv2d):
             return super().forward(x)
         scale = self.norm.weight * (self.norm.running_var + self.norm.eps).rsqrt()
         shift = self.norm.bias - self.norm.running_mean * scale
-        return self._conv_forward(x, self.weight * scale[:, None, None, None], shift)
+        weight = self.weight * scale[:, None, None, None]
+        if x.is_cpu and self.kernel_size == self.stride == (1, 1) and self.groups == 1:
+            # On one thread, PyTorch would keep this from oneDNN.
+            return linear(x.permute(0, 2, 3, 1), weight.flatten(1), shift).permute(0, 3, 1, 2)
+        return self._conv_forward(x, weight, shift)
 
 
 def _fold_norms(resnet: nn.Module) -> None:
@@ -100,6 +106,7 @@ class TimmBackbone(nn.Module):
         super().__init__()
         self.name, self.options, self.pretrained = name, dict(options), pretrained
         self.body = _create(name, options)
+        adopt_linears(self.body)
         self.channels_last = getattr(self.body, "output_fmt", None) == "NHWC"
         if pretrained:
             freeze_batch_norm_2d(self.body)

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from imfa.ops import fused_enabled
 from imfa.ops.linear import linear
 
 
@@ -20,6 +21,33 @@ class ExactLinear(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
         with torch.autocast("cuda" if x.is_cuda else "cpu", enabled=False):
             return linear(x.to(self.weight.dtype), self.weight, self.bias)
+
+
+class Doubler(nn.ConvTranspose2d):
+    """A 2x2 transposed convolution of stride 2, as one matrix product."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(channels, channels, 2, 2)
+
+    def forward(self, x: Tensor, output_size: list[int] | None = None) -> Tensor:
+        if not fused_enabled():
+            return super().forward(x)
+        assert self.bias is not None
+        return self.spread(x, self.weight.permute(2, 3, 1, 0), self.bias)
+
+    @staticmethod
+    def spread(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        """A map [B, C, H, W] and a weight [2, 2, D, C] to a channels-last [B, D, 2H, 2W]."""
+        quads = linear(x.permute(0, 2, 3, 1), weight.flatten(0, 2), bias.repeat(4))
+        quads = quads.unflatten(3, (2, 2, len(bias))).transpose(2, 3)
+        return quads.flatten(3, 4).flatten(1, 2).permute(0, 3, 1, 2)
+
+
+def adopt_linears(module: nn.Module) -> None:
+    """Makes another library's linear layers take the route of ours."""
+    for layer in module.modules():
+        if type(layer) is nn.Linear:
+            layer.__class__ = Linear
 
 
 class MLP(nn.Module):

@@ -131,6 +131,13 @@ def test_a_claim_needs_its_iou_and_changes_the_target():
     assert (matches[:2].tolist(), labels.tolist()) == ([1, 0], [1, 1, 0])
 
 
+def test_matching_in_slices_changes_nothing():
+    matcher = M.ClaimingMatcher(0.3, 0.7, 0.3)
+    for rows in range(1, 20):
+        iou = (torch.rand(rows, 50) ** 4 * 10).round() / 10  # with many ties
+        torch.testing.assert_close(matcher.match(iou.split(3)), matcher(iou))
+
+
 def test_boxes_shrink_at_most_62_times():
     box = M.BoxCoder([1.0] * 4).apply_deltas(
         torch.tensor([[0, 0, -9.0, 9.0]]), torch.tensor([[0, 0, 125.0, 2.0]])

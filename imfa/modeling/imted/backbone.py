@@ -9,6 +9,7 @@ from detectron2.modeling import Backbone
 from torch import Tensor, nn
 
 from imfa.modeling.imted.vit import PATCH, ViT
+from imfa.modeling.layers import Doubler
 from imfa.ops import fused_enabled
 from imfa.ops.linear import linear
 
@@ -31,7 +32,7 @@ class Lateral(NormedConv):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__(inputs, outputs, 1)
 
-    def forward(self, x: Tensor, doubler: nn.ConvTranspose2d | None = None) -> Tensor:
+    def forward(self, x: Tensor, doubler: Doubler | None = None) -> Tensor:
         """A `doubler` comes first. Both are linear, so one matrix does both, and the large map in
         between never exists."""
         weight, cells = self.weight.flatten(1), x.permute(0, 2, 3, 1)
@@ -40,11 +41,9 @@ class Lateral(NormedConv):
         if not fused_enabled():
             return self.forward(doubler(x))
         assert doubler.bias is not None
-        folded = torch.einsum("om,imyx->yxoi", weight, doubler.weight).flatten(0, 2)
-        quads = self.norm(
-            linear(cells, folded, (weight @ doubler.bias).repeat(4)).unflatten(3, (2, 2, -1))
-        )
-        return quads.transpose(2, 3).flatten(3, 4).flatten(1, 2).permute(0, 3, 1, 2)
+        folded = torch.einsum("om,imyx->yxoi", weight, doubler.weight)
+        large = Doubler.spread(x, folded, weight @ doubler.bias)
+        return self.norm(large.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
 
 
 class SimplePyramid(nn.Module):
@@ -92,15 +91,11 @@ class ViTPyramid(Backbone):
         if len(taps) != 4 or not all(-depth <= tap < depth for tap in taps):
             raise ValueError(f"taps must name 4 of the encoder's {depth} blocks, got {taps}")
         self.taps, self.last = [tap % depth for tap in taps], depth - 1
-
-        def double() -> nn.Module:
-            return nn.ConvTranspose2d(width, width, 2, 2)
-
         self.encoder = encoder
         self.resamplers = nn.ModuleList(
             [
-                nn.Sequential(double(), nn.BatchNorm2d(width), nn.GELU(), double()),
-                double(),
+                nn.Sequential(Doubler(width), nn.BatchNorm2d(width), nn.GELU(), Doubler(width)),
+                Doubler(width),
                 nn.Identity(),
                 nn.MaxPool2d(2),
             ]

@@ -11,7 +11,7 @@ from torchvision.ops._utils import convert_boxes_to_roi_format
 
 from imfa.modeling.imted.position import resample, sine_table
 from imfa.modeling.imted.vit import EPS, Block
-from imfa.modeling.layers import ExactLinear
+from imfa.modeling.layers import Doubler, ExactLinear
 from imfa.ops import Modulation, decode_roi_tokens, roi_tokens
 
 SIDE = 7
@@ -106,6 +106,7 @@ class MaskHead(MaskRCNNConvUpsampleHead):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         nn.init.kaiming_normal_(self.predictor.weight, mode="fan_out")
+        self.deconv.__class__ = Doubler
 
     def layers(self, x: Tensor) -> Tensor:
-        return super().layers(x).float()
+        return super().layers(x.contiguous(memory_format=torch.channels_last)).float()
