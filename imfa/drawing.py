@@ -113,9 +113,4 @@ def draw_samples(pixels: np.ndarray, stages: Sequence[Samples]) -> Image.Image:
         for level, colour in enumerate(colours, 6 - levels):
             left = _label(pen, (left, 0), f"C{level}", colour, font)
         panels.append(image)
-    return side_by_side(panels)
-
-
-def side_by_side(images: Sequence[Image.Image]) -> Image.Image:
-    """Pictures of one height."""
-    return Image.fromarray(np.concatenate([np.asarray(image) for image in images], axis=1))
+    return Image.fromarray(np.concatenate([np.asarray(panel) for panel in panels], axis=1))

@@ -25,6 +25,7 @@ from imfa.config import changed_keys, load_config, shipped_configs
 from imfa.data import load_dataset
 from imfa.evaluation import DetectionEvaluator
 
+TRAINING_ONLY = ("model.classes", "dims.dropout")
 SIZES = ((192, 320), (800, 1333))
 PATIENCE = 3.0  # seconds for one picture, beyond which eight are not timed
 CLASSES, OBJECTS, DETECTIONS = 80, 7.3, 100  # in each image, as in COCO
@@ -38,14 +39,14 @@ def seconds(job: Callable[[], object]) -> float:
 
 def distinct_models() -> list[str]:
     """Without those that differ from an earlier one in their training alone."""
-    kept: dict[str, object] = {}
+    kept: list[str] = []
     configs = {name: load_config(name) for name in shipped_configs() if "tiny" not in name}
     for name, config in configs.items():
         shaping = ("dims.", "model.", "data.crop_size")
         changes = (changed_keys(configs[other], config) for other in kept)
-        if all(any(k.startswith(shaping) and k != "model.classes" for k in c) for c in changes):
-            kept[name] = config
-    return list(kept)
+        if all(any(k.startswith(shaping) and k not in TRAINING_ONLY for k in c) for c in changes):
+            kept.append(name)
+    return kept
 
 
 def time_model(name: str, folder: Path, rate: float) -> list[str]:
@@ -89,8 +90,8 @@ def time_data(images: int) -> str:
     # Every object is found roughly, and the rest of the detections are strays of ten classes.
     picks = np.resize(np.arange(count), DETECTIONS * images)
     stray = (np.arange(len(picks)) >= count) * rng.integers(10, size=len(picks))
-    columns = owners[picks], (classes[picks] + stray) % CLASSES, rng.random(len(picks))
-    columns += (boxes[picks] + rng.normal(0, 1, (len(picks), 4)).clip(-0.9),)
+    rough = boxes[picks] + rng.normal(0, 1, (len(picks), 4)).clip(-0.9)
+    columns = owners[picks], (classes[picks] + stray) % CLASSES, rng.random(len(picks)), rough
     keys = "image_id", "category_id", "score", "bbox"
     found = [
         dict(zip(keys, x, strict=True)) for x in zip(*(c.tolist() for c in columns), strict=True)
@@ -110,7 +111,7 @@ if __name__ == "__main__":
     if subject == "data":
         print("| Images | Objects | Loading, s | MB | Evaluating, s | MB |")
         with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:  # each has its own peak
-            for row in pool.map(time_data, map(int, chosen or [5000, 30_000, 118_000])):
+            for row in pool.map(time_data, list(map(int, chosen)) or [5000, 30_000, 118_000]):
                 print(row, flush=True)
     else:
         print(limits := machine(torch.device("cpu"), torch.float32))

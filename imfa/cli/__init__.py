@@ -1,6 +1,7 @@
 """The `imfa` command. Each subcommand imports what it needs only when it runs."""
 
 import argparse
+import io
 import signal
 import sys
 from collections.abc import Sequence
@@ -43,6 +44,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         parser.parse_args(arguments)  # reports whatever is left over
     else:
         options.overrides += rest  # overrides may stand on both sides of a flag
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a class's name may not fit the locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         if options.command not in ("benchmark", "info"):
             require_detectron2()

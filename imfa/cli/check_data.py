@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from imfa.cli.options import add_config_arguments
+from imfa.cli.options import add_config_arguments, named_config
 from imfa.errors import UserError
 
 
@@ -21,11 +21,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from imfa.config import load_config
     from imfa.engine.checkup import check_data
     from imfa.engine.progress import start_logging
 
-    config = load_config(options.config_file, options.overrides)
+    config = named_config(options.config_file, options.overrides)
     # Whoever names only one split's labels does not mean COCO for the other.
     named = [s for s in ("train", "val") if any(f"data.{s}." in o for o in options.overrides)]
     if options.config_file != "detr_r50" or not named:

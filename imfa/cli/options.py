@@ -30,28 +30,50 @@ def add_size_argument(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def with_trained_weights(config_file: str, overrides: Sequence[str]) -> list[str]:
-    """A run's config.yaml names the weights it started from. To evaluate or predict with it is
-    to mean those it ended with, unless the overrides say otherwise."""
+def named_config(config_file: str, overrides: Sequence[str], trained: bool = False) -> Any:
+    """A saved config that lies beside weights means that run, wherever it has been moved to.
+
+    It names the weights that the run started from. With `trained`, it gets those it ended with.
+    """
+    from imfa.config import load_config
     from imfa.engine.folder import RunFolder
 
-    folder = RunFolder(str(Path(config_file).parent))
-    if Path(config_file) != folder.config or not (checkpoints := folder.checkpoints()):
-        return list(overrides)
-    return [f"train.init_checkpoint={checkpoints[-1]}", *overrides]
+    path = Path(config_file)
+    path = path / "config.yaml" if (path / "config.yaml").is_file() else path
+    folder, defaults = RunFolder(str(path.parent)), []
+    if path.suffix in (".yaml", ".yml") and folder.weights():
+        defaults = [f"train.output_dir={folder.path}"]
+        if trained and not _names_weights(overrides):
+            defaults.append(f"train.init_checkpoint={folder.last_weights()}")
+    return load_config(path, [*defaults, *overrides])
+
+
+def _names_weights(overrides: Sequence[str]) -> bool:
+    return any("init_checkpoint" in override.partition("=")[0] for override in overrides)
 
 
 def trained_config(config_file: str, overrides: Sequence[str]) -> tuple[Any, str]:
     """The config, and the trained weights that it names."""
-    from imfa.config import load_config
+    from imfa.checkpoints import read_checkpoint
+    from imfa.engine.folder import RunFolder
 
-    config = load_config(config_file, with_trained_weights(config_file, overrides))
-    if not (checkpoint := config.train.get("init_checkpoint", None)):
+    config = named_config(config_file, overrides, trained=True)
+    if not (source := config.train.get("init_checkpoint", None)):
         raise UserError(
             f"{config_file} names no weights: set train.init_checkpoint, or give a run's"
             " config.yaml"
         )
-    return config, checkpoint
+    # A saved config that was parted from its run would fall back on the weights it started from.
+    own = RunFolder(config.train.output_dir).holds(source) or _names_weights(overrides)
+    if Path(config_file).suffix in (".yaml", ".yml") and not own:
+        classes = read_checkpoint(source).classes
+        if classes is not None and classes != list(config.model.classes):
+            raise UserError(
+                f"{config_file} is for other classes than {source}, which its run started from."
+                " Give the run's weights as train.init_checkpoint"
+            )
+    print(f"Using the weights {source}")
+    return config, source
 
 
 def take_overrides(options: argparse.Namespace) -> list[Path]:

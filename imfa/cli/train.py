@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from imfa.cli.options import add_config_arguments, with_trained_weights
+from imfa.cli.options import add_config_arguments, named_config
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,36 +19,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from imfa.config import load_config
     from imfa.devices import choose_device
     from imfa.engine.launch import Cluster, launch
 
-    if options.eval_only:
-        options.overrides = with_trained_weights(options.config_file, options.overrides)
-    config = load_config(options.config_file, options.overrides)
-    on_gpu = choose_device(config.train.device).type == "cuda"
+    job = _Job(options)
+    on_gpu = choose_device(job.config.train.device).type == "cuda"
     cluster = Cluster(
         options.num_gpus, options.num_machines, options.machine_rank, options.dist_url
     )
-    launch(_Job(options, config), on_gpu, cluster)
+    launch(job, on_gpu, cluster)
 
 
 class _Job:
     """A config runs once in each process, as it may register data sets there."""
 
-    def __init__(self, options: argparse.Namespace, config: Any = None) -> None:
-        self.options, self.config = options, config
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.options = options
+        self.config = named_config(options.config_file, options.overrides, options.eval_only)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Job, (self.options,)
 
     def __call__(self) -> None:
-        from imfa.config import load_config
         from imfa.engine import runs
 
-        options = self.options
-        config = self.config or load_config(options.config_file, options.overrides)
-        if options.eval_only:
-            runs.evaluate(config, options.resume)
+        if self.options.eval_only:
+            runs.evaluate(self.config, self.options.resume)
         else:
-            runs.train(config, options.resume, options.overwrite)
+            runs.train(self.config, self.options.resume, self.options.overwrite)

@@ -26,11 +26,17 @@ def catalog_as_coco(name: str) -> dict[str, Any]:
         image_id = _plain(entry.get("image_id", number))
         images.append(entry | {"id": image_id, "file_name": str(entry["file_name"])})
         for note in entry.get("annotations", []):
+            if missing := sorted({"bbox", "bbox_mode", "category_id"} - note.keys()):
+                raise UserError(
+                    f"{name}: an annotation of {entry['file_name']} has no {missing[0]}"
+                )
             box = BoxMode.convert(_plain(note["bbox"]), note["bbox_mode"], BoxMode.XYWH_ABS)
             category = _plain(note["category_id"])
             # Detectron2 has moved keypoints to the centres of their pixels.
             joints = np.reshape(note.get("keypoints", []), (-1, 3)) - [0.5, 0.5, 0]
             changes = {"bbox": box, "keypoints": joints.ravel().tolist()}
+            if isinstance(shape := note.get("segmentation"), list | tuple):
+                changes["segmentation"] = [np.ravel(polygon).tolist() for polygon in shape]
             notes.append(
                 note | changes | {"image_id": image_id, "category_id": ids.get(category, category)}
             )

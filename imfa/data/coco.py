@@ -73,13 +73,17 @@ def read_coco(source: str, contents: Any, folders: list[Path], reading: Reading)
             name = os.path.normpath(entry["file_name"].replace("\\", "/"))
             image = _record(entry, _locate(name, folders), reading.exif)
             if records.setdefault(_key(entry["id"]), image) != image:
-                raise ValueError("another image has this id")
+                raise ValueError("another image has this id; give each its own")
             if spellings.setdefault(image["file_name"], name) != name:
                 raise ValueError(f"{spellings[image['file_name']]} would be the same file")
+        _report_files(source, list(records.values()), spellings)
         unusable = _measure(source, records, reading)
         dropped: dict[str, list[Any]] = defaultdict(list)
         used = set()
         for number, entry in enumerate(contents.get("annotations") or [], 1):
+            if entry.get("category_id") is None:
+                dropped["with no category_id"].append(entry.get("id", f"number {number}"))
+                continue
             image_id, category = _key(entry["image_id"]), _key(entry["category_id"])
             if category not in names:
                 raise ValueError("its category_id is not among the categories")
@@ -95,13 +99,38 @@ def read_coco(source: str, contents: Any, folders: list[Path], reading: Reading)
         raise UserError(f"{source} has no category that lists `keypoints`")
     for fault, ids in dropped.items():
         logger.warning(f"{source}: left out {len(ids)} annotations {fault}: {some(ids)}")
-    boxes = [note["bbox"] for record in records.values() for note in record["annotations"]]
-    if not boxes and NO_MASK in dropped:
-        raise UserError(f"{source} has no masks; use a config without a mask head")
-    if boxes and max(map(max, boxes)) <= 1:
-        raise UserError(f"{source}: all boxes lie within 0..1, but COCO's are in pixels")
+    if dropped and not any(record["annotations"] for record in records.values()):
+        if NO_MASK in dropped:
+            raise UserError(f"{source} has no masks; use a config without a mask head")
+        raise UserError(f"{source} has only annotations {' or '.join(dropped)}; export it again")
+    _check_box_format(source, list(records.values()))
     categories = _categories(source, contents["categories"], used)
     return Dataset(source, list(records.values()), categories, joints, list(unusable.values()))
+
+
+def _check_box_format(source: str, records: list[Record]) -> None:
+    count = fractions = corners = overhanging = 0
+    for record in records:
+        for x, y, w, h in (note["bbox"] for note in record["annotations"]):
+            count += 1
+            fractions += max(x, y, w, h) < 1.5
+            corners += w > x and h > y
+            overhanging += x + w > 1.1 * record["width"] or y + h > 1.1 * record["height"]
+    if count and fractions == count:
+        raise UserError(f"{source}: all boxes lie within 0..1; convert them to pixels")
+    if corners == count >= 10 and overhanging > count / 10:
+        raise UserError(
+            f"{source}: the boxes look like corners; convert them to x, y, width, height"
+        )
+
+
+def _report_files(source: str, records: list[Record], spellings: dict[str, str]) -> None:
+    if moved := [(name, path) for path, name in spellings.items() if not path.endswith(name)]:
+        name, path = moved[0]
+        logger.warning(f"{source}: found {len(moved)} images elsewhere, such as {name} at {path}")
+    uses = Counter(record["file_name"] for record in records)
+    if twice := [path for path, count in uses.items() if count > 1]:
+        logger.warning(f"{source}: these have several ids, each with its own labels: {some(twice)}")
 
 
 def _key(identifier: Any) -> str:
@@ -129,9 +158,14 @@ def _categories(source: str, entries: list[dict[str, Any]], used: set[str]) -> d
 
 
 def _locate(name: str, folders: list[Path]) -> str:
-    """Tools often export a path of their own machine, or a URL. Its longest existing end wins."""
+    """Tools often export a path of their own machine, or a URL. Its longest existing end wins.
+
+    Of a path within the data, only a start that names the folder may go: val/1.jpg is not the
+    1.jpg in train/.
+    """
     if os.path.isfile(usual := str(folders[0] / name)):  # noqa: PTH113  (never raises)
         return usual
+    foreign = name.startswith(("/", "../")) or ":" in name
     forms = unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)
     spellings = [spelling.split("/") for spelling in dict.fromkeys([name, unquote(name), *forms])]
     candidates = (
@@ -139,6 +173,7 @@ def _locate(name: str, folders: list[Path]) -> str:
         for start in range(len(spellings[0]))
         for parts in spellings
         for folder in folders
+        if not start or foreign or folder.absolute().name in parts[:start]
     )
     return next(filter(os.path.isfile, candidates), usual)
 
@@ -193,9 +228,9 @@ def _add(
     """Adds the annotation to its image, or says why not."""
     if record is None:
         return "of unlisted images"
-    x, y, w, h = box = [float(value) for value in entry.get("bbox") or _outline(entry, record)]
+    x, y, w, h = box = _box(entry, record)
     if not (math.isfinite(sum(box)) and w > 0 and h > 0):
-        return "whose box is empty, negative or not finite"
+        return "whose box is missing, empty, negative or not finite"
     if x >= record["width"] or y >= record["height"] or x + w <= 0 or y + h <= 0:
         return "whose box is outside the image"
     area = float(entry.get("area") or 0)
@@ -220,10 +255,21 @@ def _add(
     return ""
 
 
+def _box(entry: dict[str, Any], record: Record) -> list[float]:
+    values = entry.get("bbox") or _outline(entry, record)
+    x, y, w, h = box = [math.nan if value is None else float(value) for value in values]
+    if isinstance(more := entry.get("attributes"), dict) and (degrees := more.get("rotation")):
+        # CVAT gives a turned rectangle as it was before it was turned about its centre.
+        cos, sin = (abs(f(math.radians(float(degrees)))) for f in (math.cos, math.sin))
+        wide, high = w * cos + h * sin, w * sin + h * cos
+        return [x + (w - wide) / 2, y + (h - high) / 2, wide, high]
+    return box
+
+
 def _outline(entry: dict[str, Any], record: Record) -> list[float]:
     """The box of an annotation that has only a mask."""
     if not (shape := _segmentation(entry.get("segmentation"), record)):
-        raise KeyError("bbox")
+        return [0, 0, 0, 0]
     if isinstance(shape, dict):
         return rle.toBbox(shape).tolist()
     xs, ys = ([value for points in shape for value in points[axis::2]] for axis in (0, 1))

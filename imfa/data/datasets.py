@@ -89,7 +89,12 @@ def _expand(annotations: str | Sequence[str]) -> list[str]:
         path = Path(name).expanduser()
         if name in DatasetCatalog and not path.is_file():
             sources.append(name)
-        elif path.is_dir() and (path / "data.yaml").is_file():
+        elif path.is_dir():
+            if not (path / "data.yaml").is_file():
+                raise UserError(
+                    f"{path} is a folder with no data.yaml. Name a COCO JSON file, or for YOLO"
+                    " labels write a data.yaml with `train`, `val` and `names`"
+                )
             sources.append(str(path / "data.yaml"))
         elif found := [str(path)] if path.exists() else sorted(glob.glob(str(path))):
             sources += found

@@ -39,15 +39,22 @@ def check_pixels(path: str | Path, width: int, height: int) -> None:
         )
 
 
+def _check_mode(name: str | Path, image: Image.Image) -> None:
+    if image.mode in ("I", "F"):
+        raise UserError(f"{name} has 32-bit pixels of no fixed range; convert it to 8 or 16 bits")
+
+
+def _orientation(image: Image.Image) -> int:
+    """PNG's own getexif would decode the whole picture."""
+    return Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+
+
 @contextmanager
 def _opened(path: str | Path) -> Iterator[Image.Image]:
     try:
         with Image.open(path) as image:
             check_pixels(path, *image.size)
-            if image.mode in ("I", "F"):
-                raise UserError(
-                    f"{path} has 32-bit pixels of no fixed range; convert it to 8 or 16 bits"
-                )
+            _check_mode(path, image)
             yield image
     except UserError:
         raise
@@ -61,8 +68,7 @@ def _opened(path: str | Path) -> Iterator[Image.Image]:
 def read_header(path: str | Path, exif: bool = True, decode: bool = False) -> Header:
     """With `decode`, also finds damage further on in the file."""
     with _opened(path) as image:
-        # PNG's own getexif would decode the whole picture.
-        orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+        orientation = _orientation(image)
         # Pillow turns a TIFF by itself.
         turned = exif and orientation in (5, 6, 7, 8) and image.format != "TIFF"
         height, width = image.size if turned else image.size[::-1]
@@ -73,13 +79,18 @@ def read_header(path: str | Path, exif: bool = True, decode: bool = False) -> He
 
 
 def read_image(path: str | Path, exif: bool = True) -> np.ndarray:
-    """RGB uint8 [H, W, 3]. 16-bit pixels are scaled so that 65535 becomes 255."""
     with _opened(path) as image:
-        if exif and Image.Image.getexif(image):  # as `read_header` sees it
-            ImageOps.exif_transpose(image, in_place=True)
-        if image.mode.startswith("I;16"):
-            return (np.asarray(image) / 257).round().astype(np.uint8)[..., None].repeat(3, axis=2)
-        return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+        return rgb_pixels(image, exif)
+
+
+def rgb_pixels(image: Image.Image, exif: bool = True) -> np.ndarray:
+    """RGB uint8 [H, W, 3]. 16-bit pixels are scaled so that 65535 becomes 255."""
+    _check_mode("the picture", image)
+    if exif and _orientation(image) != 1:
+        image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I;16"):
+        return (np.asarray(image) / 257).round().astype(np.uint8)[..., None].repeat(3, axis=2)
+    return np.array(image if image.mode == "RGB" else image.convert("RGB"))
 
 
 def try_each(read: Callable[[str], T], paths: Sequence[str]) -> Iterator[T | UserError]:

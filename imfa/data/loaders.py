@@ -65,7 +65,7 @@ class _Mapped(data.Dataset):
         return None, faults
 
     def batches(self, keys: Iterable[list[Any]], workers: int) -> Iterator[Inputs]:
-        workers = min(workers, len(os.sched_getaffinity(0)) - 1)
+        workers = max(0, min(workers, len(os.sched_getaffinity(0)) - 1))
         loader = data.DataLoader(
             self,
             batch_sampler=keys,

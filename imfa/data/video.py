@@ -20,7 +20,7 @@ TICK = Fraction(1, 90_000)  # of a second, in the files that we write
 
 class Frame(NamedTuple):
     pixels: np.ndarray  # RGB uint8 [H, W, 3], turned as a player shows it
-    time: float  # in seconds
+    time: float  # in seconds since the first frame
 
 
 def is_video(path: Path) -> bool:
@@ -53,13 +53,15 @@ class Video:
     def frames(self) -> Iterator[Frame]:
         """Raises after the last good frame of a damaged file."""
         count = packets = 0
+        start = None
         with self._stream() as stream:
             for packet in stream.container.demux(stream):
                 packets += bool(packet.size)
                 for frame in packet.decode():
                     pixels = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
                     time = count / self.rate if frame.time is None else frame.time
-                    yield Frame(np.ascontiguousarray(pixels), float(time))
+                    start = time if start is None else start
+                    yield Frame(np.ascontiguousarray(pixels), float(time - start))
                     count += 1
             # Only MP4's count is exact: AVI's includes frames that were never stored.
             short = "mp4" in stream.container.format.name and packets < (self.length or 0)

@@ -28,17 +28,24 @@ def yolo_as_coco(path: Path, split: str | None, exif: bool) -> dict[str, Any]:
         if not isinstance(settings, dict) or not settings.get(key):
             raise UserError(f"{path} is not a YOLO data.yaml with an entry `{key}`")
     names = settings["names"]
-    if isinstance(names, str):
-        raise UserError(f"{path}: `names` must be a list, such as [cat, dog]")
-    numbered = names.items() if isinstance(names, dict) else enumerate(names)
-    categories = [{"id": int(number), "name": name} for number, name in numbered]
+    numbered = dict(names if isinstance(names, dict) else enumerate(names))
+    if isinstance(names, str) or not all(
+        str(number).isdecimal() and isinstance(name, str) for number, name in numbered.items()
+    ):
+        raise UserError(f"{path}: write `names` as [cat, dog], or as {{0: cat, 1: dog}}")
+    if settings.get("nc", str(len(names))) != str(len(names)):
+        raise UserError(f"{path}: `nc` is {settings['nc']}, but there are {len(names)} `names`")
+    categories = [{"id": int(number), "name": name} for number, name in numbered.items()]
 
     entries = [settings[split]] if isinstance(settings[split], str) else settings[split]
     places = [_place(path, settings.get("path", ""), entry) for entry in entries]
     files = list(dict.fromkeys(file for place in places for file in _images(place)))
     labels = [_label_file(file) for file in files]
-    if not any(label.is_file() for label in labels):
+    missing = [label for label in labels if not label.is_file()]
+    if len(missing) == len(labels):
         raise UserError(f"{path}: no `{split}` image has labels, as in {some(labels or places, 1)}")
+    if missing:
+        logger.warning(f"{path}: {len(missing)} images count as empty, for lack of {some(missing)}")
     _report_strays(path, places, labels)
 
     images, notes = [], []
@@ -52,21 +59,28 @@ def yolo_as_coco(path: Path, split: str | None, exif: bool) -> dict[str, Any]:
 
 
 def _place(path: Path, root: str, entry: str) -> Path:
-    """`root` is often a folder of another machine, and Roboflow writes ../train for ./train."""
+    """Its paths are often of another machine, and Roboflow writes ../train for ./train."""
     root, entry = root.replace("\\", "/"), entry.replace("\\", "/")
     folder = path.parent
     meant = folder / Path(root).expanduser() / entry
     roboflow = [folder / entry.removeprefix("../")] * (not root)
-    for place in (*roboflow, meant, folder / entry):
+    parts = Path(entry).parts
+    ends = [folder.joinpath(*parts[i:]) for i in range(1, len(parts) - 1) if entry.startswith("/")]
+    for place in (*roboflow, meant, folder / entry, *ends):
         if place.exists():
             return place
-    raise UserError(f"{path} names {meant}, which does not exist; correct its `path`")
+    raise UserError(f"{path} names {meant}, which does not exist; correct that path")
+
+
+def _files(folder: Path) -> list[Path]:
+    """At any depth, but not hidden, as Jupyter's copies are."""
+    return sorted(x for x in folder.rglob("*") if "/." not in f"/{x.relative_to(folder)}")
 
 
 def _images(place: Path) -> list[Path]:
     """Those in a folder, or that a text file lists."""
     if place.is_dir():
-        return sorted(filter(is_image, place.rglob("*")))
+        return list(filter(is_image, _files(place)))
     lines = (
         line.strip().replace("\\", "/") for line in read_text(place, MAX_LABEL_BYTES).split("\n")
     )
@@ -87,7 +101,7 @@ def _label_file(image: Path) -> Path:
 
 def _report_strays(path: Path, places: list[Path], labels: list[Path]) -> None:
     folders = [_label_file(place / "_.jpg").parent for place in places if place.is_dir()]
-    present = {file for folder in folders for file in folder.rglob("[!.]*.txt")}
+    present = {file for folder in folders for file in _files(folder) if file.suffix == ".txt"}
     if strays := sorted(file for file in present - set(labels) if file.name != "classes.txt"):
         logger.warning(f"{path}: left out {len(strays)} label files with no image: {some(strays)}")
 

@@ -5,6 +5,7 @@ import json
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,18 +18,18 @@ from tqdm import tqdm
 from imfa.data.images import is_image
 from imfa.data.video import Frame, Video, is_video, writing_video
 from imfa.drawing import draw_detections, draw_samples
-from imfa.engine.folder import RunFolder
 from imfa.engine.predictor import Predictor
 from imfa.errors import UserError, some
 from imfa.files import replacing, write_json
+
+MAX_JPEG_SIDE = 65_500
+OPENING = '{"file": '  # of each JSON file
 
 Item = TypeVar("Item", bound=tuple[Any, ...])
 
 
 def find_inputs(sources: Sequence[Path], output: Path) -> dict[str, Path]:
     """The pictures and videos, by a name of their own for their results."""
-    if RunFolder(str(output)).weights():
-        raise UserError(f"--output must not be a run's folder; try {output / 'pictures'}")
     named: dict[str, Path] = {}
     copies: dict[str, int] = {}
     for source in sources:
@@ -48,7 +49,19 @@ def find_inputs(sources: Sequence[Path], output: Path) -> dict[str, Path]:
             named[name] = path
     if not named:
         raise UserError(f"there are no pictures or videos in {some(sources)}")
+    for name in named:
+        _refuse_strangers(output, name)
     return named
+
+
+def _refuse_strangers(output: Path, name: str) -> None:
+    """Earlier results may be replaced. They are known by their JSON, which is written first."""
+    with suppress(OSError), (output / f"{name}.json").open("rb") as file:
+        if file.read(len(OPENING)) == OPENING.encode():
+            return
+    for suffix in ("json", "jpg", "sampling.jpg", "mp4"):
+        if (path := output / f"{name}.{suffix}").exists():
+            raise UserError(f"{path} is not imfa's and would be replaced; give another --output")
 
 
 class Annotator:
@@ -64,12 +77,12 @@ class Annotator:
         self.output.mkdir(parents=True, exist_ok=True)
         pictures = {name: path for name, path in inputs.items() if not is_video(path)}
         for (pixels, name), found in self._detect(self._pictures(pictures)):
+            contents = {"file": str(inputs[name]), "detections": self._describe(found)}
+            write_json(self.output / f"{name}.json", contents)
+            self._save(self._draw(pixels, found), f"{name}.jpg")
             if self.sampling:
                 panels = draw_samples(pixels, self.predictor.samples(pixels))
                 self._save(panels, f"{name}.sampling.jpg")
-            self._save(self._draw(pixels, found), f"{name}.jpg")
-            contents = {"file": str(inputs[name]), "detections": self._describe(found)}
-            write_json(self.output / f"{name}.json", contents)
         for name, path in inputs.items():
             if is_video(path):
                 self._video(name, path)
@@ -105,7 +118,7 @@ class Annotator:
             writing_video(self.output / f"{name}.mp4", video.rate) as add,
             replacing(self.output / f"{name}.json") as file,
         ):
-            file.write(f'{{"file": {json.dumps(str(path))}, "frames": ['.encode())
+            file.write(f'{OPENING}{json.dumps(str(path))}, "frames": ['.encode())
             for number, (frame, found) in enumerate(itertools.chain([first], results)):
                 add(self._draw(frame.pixels, found), frame.time)
                 row = {"frame": number, "time": frame.time, "detections": self._describe(found)}
@@ -129,6 +142,7 @@ class Annotator:
         return draw_detections(pixels, found, names, self.predictor.joint_names, self.font)
 
     def _save(self, picture: Image.Image, name: str) -> None:
+        picture.thumbnail((MAX_JPEG_SIDE, MAX_JPEG_SIDE))
         picture.save(self.output / name, quality=90)
 
     def _describe(self, found: Instances) -> list[dict[str, Any]]:

@@ -50,7 +50,11 @@ def check_data(
         if samples > 0:
             _draw(dataset, split, output, samples, font)
     if len(datasets) == 2:
-        _compare(*datasets.values())
+        train, val = datasets.values()
+        if set(train.categories).isdisjoint(val.categories):
+            logger.error("FAULT: train and val share no class name; spell them alike")
+            faults += 1
+        _compare(train, val)
     if datasets and samples > 0:
         logger.info(f"Samples are drawn in {output}. See that the labels fit them")
     return faults

@@ -25,6 +25,7 @@ class RunFolder:
         self.best = self.path / "model_best.pth"
 
     def create(self) -> None:
+        self._refuse_strangers()
         try:
             self.path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -49,22 +50,31 @@ class RunFolder:
 
     def latest(self) -> Checkpoint | None:
         """The readable checkpoint that got furthest, or None if there are no checkpoints."""
-        best = None
+        found = []
         for path in reversed(self.checkpoints()):
             try:
-                checkpoint = read_checkpoint(path)
-                if "optimizer" not in checkpoint.training:
-                    raise UserError(f"{path} has no training state")
+                found.append(read_checkpoint(path))
             except UserError as error:
                 logger.warning(f"Skipping a checkpoint: {error}")
                 continue
-            if best is None or checkpoint.training["iteration"] > best.training["iteration"]:
-                best = checkpoint
             if path != self.final:  # a finished run may have been extended since
                 break
-        if best is None and self.checkpoints():
-            raise UserError(f"no checkpoint in {self.path} can be resumed from")
-        return best
+        if self.checkpoints() and not found:
+            raise UserError(f"no checkpoint in {self.path} can be read")
+        return max(found, key=lambda x: x.training.get("iteration", 0), default=None)
+
+    def last_weights(self) -> Path:
+        if len(self.checkpoints()) > 1 and (checkpoint := self.latest()):
+            return Path(checkpoint.source)
+        return self.weights()[-1]
+
+    def _refuse_strangers(self) -> None:
+        """A run's files have common names, and its config.yaml is written first."""
+        if self.config.is_file() and b"_target_: imfa." in self.config.read_bytes():
+            return
+        for path in (self.config, self.metrics, self.results):
+            if path.exists() and not self.weights():
+                raise UserError(f"{path} is not imfa's and would be replaced; use another folder")
 
     def save(self, model: Model, training: dict[str, Any], final: bool, keep: int | None) -> None:
         iteration = training["iteration"]
@@ -85,6 +95,12 @@ class RunFolder:
                 return False
         write_checkpoint(self.best, model, {"iteration": iteration, "score": score})
         return True
+
+    def retire_best(self, iteration: int) -> None:
+        """For when its score can no longer be compared with later ones."""
+        if self.best.exists():
+            kept = self.best.replace(self.best.with_stem(f"model_best_up_to_{iteration}"))
+            logger.warning(f"Validation has changed, so the best weights so far are now {kept}")
 
     def tidy(self) -> None:
         """Removes what a kill left half-written."""

@@ -13,7 +13,7 @@ from PIL import Image
 
 from imfa.checkpoints import read_checkpoint
 from imfa.config import build, load_config
-from imfa.data.images import read_image
+from imfa.data.images import read_image, rgb_pixels
 from imfa.data.pose import joints_in_image
 from imfa.devices import choose_device
 from imfa.engine import precision
@@ -98,7 +98,9 @@ class Predictor:
         """The pixels that the detections refer to."""
         if isinstance(picture, str | Path):
             return read_image(picture, self.exif)
-        pixels = np.asarray(picture.convert("RGB") if isinstance(picture, Image.Image) else picture)
+        if isinstance(picture, Image.Image):
+            return rgb_pixels(picture, self.exif)
+        pixels = np.asarray(picture)
         if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size:
             raise UserError(
                 f"a picture must be RGB uint8 [H, W, 3], got {pixels.dtype} {list(pixels.shape)}"

@@ -25,6 +25,8 @@ from imfa.modeling import Detr, Model, Screen
 
 logger = logging.getLogger(__name__)
 
+VALIDATION_KEYS = ("data.val.", "data.test_size", "data.max_", "dataloader.evaluator.")
+
 
 def evaluate(config: DictConfig, resume: bool = False) -> dict[str, Metrics]:
     """Evaluates `train.init_checkpoint`, or with `resume` the output folder's latest checkpoint."""
@@ -73,8 +75,9 @@ def train(config: DictConfig, resume: bool = False, overwrite: bool = False) -> 
     )
     if set(model.class_names) != set(train_set.classes):
         raise UserError(f"cannot resume: {train_set.source} has other classes than the checkpoint")
-    if checkpoint and folder.config.exists():
-        _report_changes(load_config(folder.config), config)
+    if checkpoint and "optimizer" not in checkpoint.training:
+        raise UserError(f"{checkpoint.source} has no training state; fine-tune it in a new folder")
+    changes = _changes(folder, config) if checkpoint else []
     if any(isinstance(part, Screen) for part in model.modules()):
         raise UserError(
             "training would outdate this model's early rejection. Train from the run that it was"
@@ -93,6 +96,8 @@ def train(config: DictConfig, resume: bool = False, overwrite: bool = False) -> 
     if comm.is_main_process():
         if not checkpoint:
             folder.clear()
+        if any(key.startswith(VALIDATION_KEYS) for key in changes):
+            folder.retire_best(start)
         folder.tidy()
         save_config(config, folder.config)
         counts = instance_counts(train_set.records)
@@ -131,13 +136,14 @@ def _check_counts(settings: DictConfig) -> None:
             raise UserError(f"train.{key} must be a whole number of at least 0, got {value!r}")
 
 
-def _report_changes(before: DictConfig, config: DictConfig) -> None:
+def _changes(folder: RunFolder, config: DictConfig) -> list[str]:
     """Some sizes, such as the number of heads, change a model but not its tensors' shapes."""
-    changes = changed_keys(before, config)
+    changes = changed_keys(load_config(folder.config), config) if folder.config.exists() else []
     if sizes := [key for key in changes if key.startswith("dims.")]:
         raise UserError(f"cannot resume with other {some(sizes)}; use the run's config.yaml")
     if changes:
         logger.warning(f"These differ from the run so far: {some(changes, 12)}")
+    return changes
 
 
 def _check_objects(dataset: Dataset, model: Model) -> None:
@@ -150,7 +156,7 @@ def _check_objects(dataset: Dataset, model: Model) -> None:
     if isinstance(model, Detr) and most > model.query_count:
         logger.warning(
             f"An image of {dataset.source} has {most} objects, but the model has only"
-            f" {model.query_count} queries. Raise dims.queries, or tile the images"
+            f" {model.query_count} queries. Tile the images, or raise dims.queries"
         )
 
 

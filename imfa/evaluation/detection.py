@@ -48,7 +48,7 @@ class DetectionEvaluator:
         if not set(self.names) & set(dataset.categories):
             raise UserError(
                 f"the model's classes ({some(self.names)}) share no name with those of"
-                f" {dataset.source} ({some(list(dataset.categories))})"
+                f" {dataset.source} ({some(list(dataset.categories))}). Spell them alike"
             )
         if unknown := [name for name in instance_counts(dataset.records) if name not in self.names]:
             logger.warning(f"The model has no class for {some(unknown)}, which will score 0")

@@ -16,6 +16,7 @@ from omegaconf import DictConfig
 from PIL import Image
 
 from imfa import ops
+from imfa.data import MmdetResize
 from imfa.data.shapes import draw_shapes
 from imfa.engine.datasets import load_split
 from imfa.engine.predictor import Predictor
@@ -55,10 +56,10 @@ def export(
 
     logger.info("Exporting, which takes a minute or two")
     model = _trace(graph, size)
-    resize = {key: config.data[key] for key in ("test_size", "max_size")}
-    model.metadata_props.add(key="classes", value=json.dumps(predictor.class_names))
-    for key, value in resize.items():
-        model.metadata_props.add(key=key, value=str(value))
+    about = {key: config.data[key] for key in ("test_size", "max_size", "exif")}
+    about["antialias"] = not isinstance(predictor.mapper.augmentations.augs[-1], MmdetResize)
+    for key, value in (about | {"classes": predictor.class_names}).items():
+        model.metadata_props.add(key=key, value=json.dumps(value))
     contents = model.SerializeToString()
     agreeing, total = _compare(contents, images, expected)
     if agreeing < MIN_AGREEMENT * total:

@@ -1,11 +1,13 @@
 import json
+import os
+import subprocess
 
 import pytest
 import torch
 
 import imfa
 from imfa.cli import main
-from tests.helpers import logged, train, weights
+from tests.helpers import TRAIN_NET, data_overrides, logged, train, untrained, weights, write_coco
 
 
 @pytest.mark.parametrize("name", ["imfa_tiny", "imted_tiny"])
@@ -117,3 +119,47 @@ def test_a_fine_tuned_run_is_evaluated_on_its_own_weights_and_kept(short, tmp_pa
     for found, file in zip(predictor(files), files, strict=True):
         torch.testing.assert_close(found.scores, predictor(file).scores)
         assert not found.scores.requires_grad
+
+
+def test_a_saved_config_means_the_run_that_it_lies_in(short, tmp_path, capsys):
+    start = untrained("imfa_tiny", tmp_path / "start").with_name("model_final.pth")
+    train("imfa_tiny", tmp_path / "first", *short, f"train.init_checkpoint={start}")
+    moved = (tmp_path / "first").rename(tmp_path / "moved")
+    stale = (moved / "model_final.pth").read_bytes()
+    main(
+        ["train", "--config-file", str(moved), "--resume", "train.max_iter=8", "data.test_size=64"]
+    )
+    assert logged(moved, "iteration") == list(range(8)) and not (tmp_path / "first").exists()
+    assert "differ from the run so far" in capsys.readouterr().out
+    assert (moved / "model_best_up_to_4.pth").exists()
+
+    (moved / "model_final.pth").write_bytes(stale)  # as if the longer run had been stopped
+    predict = ["predict", "--input", str(tmp_path / "1.png"), "--output", str(tmp_path / "out")]
+    main([*predict, "--config-file", str(moved / "config.yaml")])
+    assert "model_0000005.pth" in capsys.readouterr().out
+    parted = (moved / "config.yaml").rename(tmp_path / "parted.yaml")
+    with pytest.raises(SystemExit, match="which its run started from"):
+        main([*predict, "--config-file", str(parted)])
+
+
+def test_other_peoples_files_are_not_replaced(short, tmp_path):
+    (tmp_path / "config.yaml").write_text("mine: true")
+    with pytest.raises(SystemExit, match="config.yaml is not imfa's"):
+        train("imfa_tiny", tmp_path, *short)
+
+
+def test_a_plain_machine_gets_clean_output(tmp_path):
+    """No GPU, no network, and a locale of ASCII."""
+    labels, _ = write_coco(tmp_path, [[("犬", 5, 5, 30, 30)]])
+    labels.write_bytes(json.dumps(json.loads(labels.read_text()), ensure_ascii=False).encode())
+    command = [*TRAIN_NET, "--config-file", "imfa_tiny", *data_overrides(labels, tmp_path)]
+    command += ["train.max_iter=1", "train.amp.enabled=True", f"train.output_dir={tmp_path}/run"]
+    plain = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0", "HF_HUB_OFFLINE": "1"}
+    options = {"env": os.environ | plain | {"CUDA_VISIBLE_DEVICES": ""}, "capture_output": True}
+    done = subprocess.run([*command, "train.init_checkpoint=hf://nobody/nothing"], **options)
+    assert (
+        done.stderr.count(b"\n") == 1 and b"huggingface.co/nobody/nothing elsewhere" in done.stderr
+    )
+    done = subprocess.run(command, **options)
+    assert not done.stderr and b"Running on cpu" in done.stdout and b"1 objects" in done.stdout
+    assert "AP-犬" in json.loads((tmp_path / "run/results.json").read_text())["bbox"]

@@ -74,8 +74,6 @@ def test_masks_are_written_at_the_pictures_size(tmp_path):
     found = imfa.Predictor(config, config.with_name("model_final.pth"))(tmp_path / "1.png")
     masks = rle.decode([entry["segmentation"] for entry in entries]).transpose(2, 0, 1)
     assert masks.any() and np.array_equal(masks, found.pred_masks[found.scores >= 0.2])
-    with pytest.raises(SystemExit, match="must not be a run's folder"):
-        predict(config, config.parent, "--input", tmp_path / "1.png")
 
 
 def test_poses_are_those_that_evaluation_gives_for_the_detectors_boxes(tmp_path):
@@ -126,3 +124,24 @@ def test_the_real_detr_draws_named_boxes_in_one_command(hub, real_data, tmp_path
     assert len(entries) == len(cats)
     assert rle.iou([entry["bbox"] for entry in entries], cats, [0] * len(cats)).max(0).min() > 0.8
     assert Image.open(tmp_path / photo.name).size == Image.open(photo).size
+
+
+def test_only_its_own_results_are_replaced(tmp_path):
+    config, photos = untrained("imfa_tiny", tmp_path / "run"), tmp_path / "photos"
+    photos.mkdir()
+    for path in (photos / "a.jpg", tmp_path / "a.png"):
+        Image.new("RGB", (40, 30)).save(path)
+    for _ in range(2):
+        predict(config, tmp_path / "out", "--input", tmp_path / "a.png")
+    with pytest.raises(SystemExit, match="a.jpg is not imfa's"):
+        predict(config, photos, "--input", tmp_path / "a.png")
+
+
+def test_an_opened_picture_reads_as_its_file(tmp_path):
+    config, exif = untrained("imfa_tiny", tmp_path / "run"), Image.Exif()
+    exif[0x112] = 6
+    ramp = np.arange(0, 60000, 50, dtype=np.uint16).reshape(30, 40)
+    Image.fromarray(ramp).save(tmp_path / "a.png", exif=exif)
+    predictor = imfa.Predictor(config, config.with_name("model_final.pth"))
+    for picture in (tmp_path / "a.png", Image.open(tmp_path / "a.png")):
+        assert np.array_equal(predictor.read(picture)[..., 0], np.rot90(ramp / 257, -1).round())

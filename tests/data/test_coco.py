@@ -4,11 +4,15 @@ import os
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
+from pycocotools import mask as rle
 
 from imfa.data import DetectionMapper, load_dataset
+from imfa.data.coco import mask_of
 from imfa.data.images import read_header, read_image
 from imfa.errors import UserError
+from imfa.evaluation import DetectionEvaluator
 from tests.helpers import write_coco
 
 BOXES = [[("cat", 1, 2, 30, 20), ("犬", 40, 10, 10, 40)], [], [("cat", 5, 5, 9, 9)]]
@@ -20,7 +24,10 @@ def read(path, contents, encoding="utf-8", **options):
 
 
 def summary(dataset):
-    notes = [[(n["category"], *n["bbox"]) for n in r["annotations"]] for r in dataset.records]
+    notes = [
+        [(n["category"], *np.round(n["bbox"], 9)) for n in r["annotations"]]
+        for r in dataset.records
+    ]
     return dataset.classes, notes, [(r["height"], r["width"]) for r in dataset.records]
 
 
@@ -56,6 +63,10 @@ def extra(**fields):
         extra(bbox=[float("nan"), 5, 3, 4]),
         extra(bbox=[500, 5, 3, 4]),
         extra(image_id=99),
+        extra(category_id=None),
+        extra(bbox=[None] * 4),
+        extra(bbox=[], segmentation=[[1, 1, 5, 5]]),
+        lambda c: c["annotations"][0].update(bbox=[6, -3, 20, 30], attributes={"rotation": 90}),
     ],
 )
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -74,8 +85,16 @@ def test_real_exports_read_as_clean_ones(tmp_path, change, encoding):
         (each("images", id=lambda _: 1), "another image has this id"),
         (each("images", file_name=lambda _: "gone.png"), "gone.png"),
         (each("images", width=lambda _: 40), "is 80x60.*listed as 40x60"),
-        (each("annotations", bbox=None, segmentation=None), "it has no 'bbox'"),
-        (each("images", file_name=lambda name: f"{name}/1.png"), "would be the same file"),
+        (
+            each("annotations", bbox=None, segmentation=None),
+            "only annotations whose box is missing",
+        ),
+        (each("images", file_name=lambda name: f"val/{name}"), "3 of 3 images are unusable"),
+        (
+            lambda c: c.update(annotations=[c["annotations"][0] | {"bbox": [50, 9, 70, 30]}] * 10),
+            "look like corners",
+        ),
+        (each("images", file_name=lambda name: f"/{name}/1.png"), "would be the same file"),
         (lambda c: c["annotations"].extend(c["annotations"][:1] * 9999), "limit of 10,000 objects"),
         (each("annotations", category_id=lambda _: 9), "not among the categories"),
         (each("annotations", bbox=lambda box: [x / 100 for x in box]), "within 0..1"),
@@ -165,3 +184,30 @@ def test_too_large_a_file_is_refused_unread(tmp_path):
     os.truncate(tmp_path / "a.json", 9 << 30)
     with pytest.raises(UserError, match="a.json is over the limit of 8 GiB"):
         load_dataset(str(tmp_path / "a.json"))
+
+
+def test_uncompressed_rle_and_short_polygons(tmp_path):
+    path, contents = write_coco(tmp_path, BOXES[:1])
+    first, second = contents["annotations"]
+    first["segmentation"] = {"size": [60, 80], "counts": [65, 10, 60 * 80 - 75]}
+    second["segmentation"].append([1, 1, 5, 5])
+    (record,) = read(path, contents, masks=True).records
+    assert [rle.area(mask_of(note, record)) for note in record["annotations"]] == [10, 400]
+
+
+@pytest.mark.parametrize("annotation_id", [0, "x", None])
+def test_perfect_detections_score_100_under_the_files_own_ids(tmp_path, annotation_id):
+    path, contents = write_coco(tmp_path, BOXES)
+    each("images", id="photo {}".format)(contents)
+    each("categories", id="kind {}".format)(contents)
+    changes = {"image_id": "photo {}".format, "category_id": "kind {}".format}
+    each("annotations", id=lambda _: annotation_id, **changes)(contents)
+    dataset, names, detections = read(path, contents), ["犬", "cat"], []
+    evaluator = DetectionEvaluator(dataset, names)
+    for record in dataset.records:
+        found = DetectionMapper([], names)(record)["instances"]
+        found.pred_boxes, found.pred_classes = found.gt_boxes, found.gt_classes
+        found.scores = torch.ones(len(found))
+        detections += evaluator.encode(record, found)
+    assert evaluator.evaluate(detections)[1]["bbox"]["AP"] == pytest.approx(100)
+    assert (detections[1]["image_id"], detections[1]["category_id"]) == ("photo 1", "kind 2")

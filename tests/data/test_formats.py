@@ -2,6 +2,7 @@
 
 import copy
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -40,6 +41,7 @@ def write_yolo(root, settings=USUAL, images="images/train", labels="labels/train
     "layout",
     [
         {},
+        {"settings": "train: /content/pets/images/train\nnames: [no, 犬]"},
         {"settings": "path: ../datasets/gone\ntrain: [images\\train]\nnames:\n  1: 犬\n  0: no"},
         {
             "settings": "train: ../train/images\nnc: 2\nnames: ['no', '犬']",
@@ -53,6 +55,17 @@ def write_yolo(root, settings=USUAL, images="images/train", labels="labels/train
 )
 def test_yolo_layouts(tmp_path, layout):
     assert boxes(load_dataset(write_yolo(tmp_path, **layout), split="train")) == BOXES
+
+
+def test_random_boxes_survive_yolos_format(tmp_path):
+    low, high = np.sort(np.random.default_rng(0).random((2, 200, 2)), axis=0)
+    lines = (f"0 {' '.join(map(str, row))}" for row in np.hstack([(low + high) / 2, high - low]))
+    text = "\n".join(lines)
+    path = write_yolo(tmp_path, edit=lambda _: text)
+    shutil.copytree(tmp_path / "images/train", tmp_path / "images/train/.ipynb_checkpoints")
+    first, _, _ = load_dataset(path, split="train").records
+    expected = np.hstack([low, high - low]) * [80, 60, 80, 60]
+    np.testing.assert_allclose([note["bbox"] for note in first["annotations"]], expected, atol=1e-9)
 
 
 def test_yolo_polygons_are_masks(tmp_path):
@@ -70,6 +83,8 @@ def test_yolo_polygons_are_masks(tmp_path):
         ({"edit": lambda _: "2 0.5 0.5 0.1 0.1"}, "1.txt, line 1.*not among the categories"),
         ({"labels": "elsewhere"}, "no `train` image has labels"),
         ({"settings": "train: gone\nnames: [a]"}, "gone, which does not exist"),
+        ({"settings": "train: images\nnames: {cat: 0}"}, "write `names` as"),
+        ({"settings": "train: images\nnc: 3\nnames: [a, b]"}, "`nc` is 3"),
         ({"settings": "train: images/train"}, "an entry `names`"),
     ],
 )

@@ -2,13 +2,14 @@
 
 import json
 import shutil
+import socket
 import subprocess
 import sys
 
 import pytest
 import torch
 
-from tests.helpers import TRAIN_NET, shrinking, train
+from tests.helpers import TRAIN_NET, logged, shrinking, train
 
 NAME = "dab_detr_r50_imfa"
 
@@ -63,3 +64,13 @@ def test_a_mistake_is_reported_once(short, tmp_path, capfd):
             "imfa_tiny", tmp_path, *short, "--num-gpus", "2", "dataloader.train.total_batch_size=3"
         )
     assert not capfd.readouterr().err
+
+
+def test_two_machines_on_loopback(short, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        url = f"tcp://127.0.0.1:{free.getsockname()[1]}"
+    command = [*TRAIN_NET, "--config-file", "imfa_tiny", "--num-machines", "2", "--dist-url", url]
+    command += [*short, "train.device=cpu", f"train.output_dir={tmp_path}/run", "--machine-rank"]
+    machines = [subprocess.Popen([*command, rank]) for rank in "01"]
+    assert [machine.wait(300) for machine in machines] == [0, 0]
+    assert logged(tmp_path / "run", "iteration") == [0, 1, 2, 3]

@@ -7,6 +7,9 @@ import pytest
 import torch
 
 import imfa
+from imfa.checkpoints import read_checkpoint
+from imfa.engine.folder import RunFolder
+from imfa.errors import UserError
 from imfa.evaluation import DetectionEvaluator
 from tests.helpers import data_overrides, logged, train, weights, write_coco
 
@@ -82,3 +85,25 @@ def test_runs_of_the_first_release_predict_and_resume(family, short, tmp_path):
     assert found.scores[:5].tolist() == pytest.approx(expected, abs=1e-5)
     train(run / "config.yaml", run, "--resume", *short, "train.ema=0.9")
     assert logged(run, "iteration") == [2, 3]
+
+
+def test_weights_that_are_not_finite_are_not_saved(tmp_path):
+    model = imfa.load_model("imfa_tiny")
+    model.class_head.weight.data[0] = torch.nan
+    with pytest.raises(UserError, match="after iteration 7 are not finite"):
+        RunFolder(str(tmp_path)).save(model, {"iteration": 7}, final=True, keep=None)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_loss_scale_leaves_the_step_as_it_was_and_resumes(short, tmp_path, monkeypatch):
+    """float16 itself needs a GPU, but its scaler runs anywhere."""
+    options = [*short, "train.accumulate=2"]
+    train("imfa_tiny", tmp_path / "plain", *options)
+    scaler = "imfa.engine.precision.grad_scaler"
+    monkeypatch.setattr(scaler, lambda *_: torch.GradScaler("cpu", 8.0, growth_interval=1))
+    run = tmp_path / "scaled"
+    train("imfa_tiny", run, *options)
+    (run / "model_final.pth").unlink()
+    train("imfa_tiny", run, *options, "--resume", "dataloader.train.num_workers=1")
+    torch.testing.assert_close(weights(run), weights(tmp_path / "plain"), atol=0, rtol=0)
+    assert read_checkpoint(run / "model_final.pth").training["scaler"]["scale"] == 8 * 2**4

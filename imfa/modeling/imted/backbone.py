@@ -103,8 +103,10 @@ class ViTPyramid(Backbone):
         self.pyramid = pyramid
         self._out_features, self._out_feature_strides = list(STRIDES), STRIDES
         self._out_feature_channels = dict.fromkeys(STRIDES, pyramid.channels) | {"encoder": width}
-        for part in (encoder, self.resamplers, pyramid.outputs):
-            part.to(memory_format=torch.channels_last)
+        # Not the 1x1 laterals, whose gradients would then not have the strides that DDP expects.
+        nn.ModuleList([encoder, self.resamplers, pyramid.outputs]).to(
+            memory_format=torch.channels_last
+        )  # type: ignore[call-overload]
 
     @property
     def size_divisibility(self) -> int:
