@@ -49,6 +49,11 @@ def export(
     exact = ["train.device=cpu", "train.amp.enabled=False", "train.compile=None"]
     predictor = Predictor(config, checkpoint, exact, detector=None)
     graph = graph_of(predictor.model)
+    # Tracing the padding of windows for a free size takes PyTorch longer than anyone would wait.
+    if not size and any(
+        hasattr(x, "window_size") or hasattr(x, "img_size") for x in graph.modules()
+    ):
+        raise UserError("this model's backbone exports for one input size only; give --size H W")
     images = _check_images(config, predictor, pictures, size)
     expected = [predictor.model([{"image": x.permute(2, 0, 1)}])[0]["instances"] for x in images]
     if not any(map(len, expected)):

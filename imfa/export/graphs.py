@@ -113,6 +113,7 @@ class RcnnGraph(nn.Module):
         (sized,) = (_shortest_side(boxes) > rpn.min_box_size).nonzero(as_tuple=True)
         kept = _suppress(boxes[sized], logits[sized], groups[sized], extent, rpn.nms_thresh)
         kept = sized[_first(kept, rpn.post_nms_topk[False])]
+        torch._check(kept.shape[0] > 0)  # norms and convolutions ask
         return boxes[kept], logits[kept]
 
     def pool(

@@ -1,5 +1,6 @@
 import argparse
 import os
+import pickle
 
 import numpy as np
 import pytest
@@ -144,8 +145,10 @@ def test_loading_runs_no_code(tmp_path):
             return os.mkdir, (str(tmp_path / "made"),)
 
     torch.save({"model": MakesAFolder()}, tmp_path / "a.pth")
-    with pytest.raises(UserError, match="could run code"):
-        read_checkpoint(tmp_path / "a.pth")
+    (tmp_path / "a.pkl").write_bytes(pickle.dumps({"model": MakesAFolder()}, protocol=2))
+    for name in ("a.pth", "a.pkl"):
+        with pytest.raises(UserError, match="could run code"):
+            read_checkpoint(tmp_path / name)
     assert not (tmp_path / "made").exists()
 
 

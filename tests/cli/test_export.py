@@ -73,7 +73,10 @@ def test_a_file_that_disagrees_is_not_written(tmp_path, monkeypatch):
     assert not list(tmp_path.glob("*.onnx*"))
 
 
-def test_missing_weights_are_refused(tmp_path):
+def test_what_cannot_be_exported_is_refused_at_once(tmp_path):
+    for name, message in [("dab_detr_swin_t_imfa", "give --size"), ("prtr_r50", "not pose")]:
+        with pytest.raises(SystemExit, match=message):
+            export(untrained(name, tmp_path / name), tmp_path / "m.onnx")
     with pytest.raises(SystemExit, match="names no weights"):
         export("dab_detr_r50_imfa", tmp_path / "m.onnx")
 
