@@ -48,6 +48,10 @@ def _cpu_attention(q: torch.Size, k: torch.Size, v: torch.Size, *_: Any, **__: A
     return 2 * q[0] * q[1] * q[2] * k[2] * (k[3] + v[3])
 
 
+def _convolution(x: torch.Size, weight: torch.Size, *_: Any, out_shape: torch.Size) -> int:
+    return 2 * out_shape.numel() * weight[1:].numel()
+
+
 def flop_counter() -> FlopCounterMode:
     """PyTorch's counter, which takes a multiply-add for two, with the kernels that it misses."""
     kernels = torch.ops.imfa
@@ -57,6 +61,9 @@ def flop_counter() -> FlopCounterMode:
         kernels.pool_norm_rois: _pooling,
         kernels.short_attention: _attention,
         kernels.long_attention: _cpu_attention,
+        kernels.convolve_3x3: lambda x, weight, *_, **__: 2 * x[:3].numel() * weight.numel(),
+        torch.ops.mkldnn._convolution_pointwise: _convolution,
+        torch.ops.mkldnn._convolution_pointwise_: lambda _, *rest, **kw: _convolution(*rest, **kw),
         torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: _cpu_attention,
     }
     return FlopCounterMode(display=False, custom_mapping=formulas)

@@ -1,6 +1,6 @@
 """Time each shipped model through imfa.Predictor, or the reader and the evaluator as data grows.
 
-python tools/survey.py models [NAME ...]
+THP_MEM_ALLOC_ENABLE=1 python tools/survey.py models [NAME ...]
 python tools/survey.py data [IMAGES ...]
 """
 
@@ -9,6 +9,7 @@ import resource
 import sys
 import tempfile
 import time
+import tracemalloc
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -27,7 +28,7 @@ from imfa.evaluation import DetectionEvaluator
 
 TRAINING_ONLY = ("model.classes", "dims.dropout")
 SIZES = ((192, 320), (800, 1333))
-PATIENCE = 3.0  # seconds for one picture, beyond which eight are not timed
+PATIENCE = 1.5  # seconds for one picture, beyond which eight are not timed
 CLASSES, OBJECTS, DETECTIONS = 80, 7.3, 100  # in each image, as in COCO
 
 
@@ -84,9 +85,12 @@ def time_data(images: int) -> str:
         }
         path.write_text(json.dumps(contents))
         del contents
-        before, began = _resident(), time.perf_counter()
+        tracemalloc.start()
         dataset = load_dataset(str(path))
-    loading = f"{time.perf_counter() - began:.1f} | {_resident() - before:,.0f}"
+        peak = tracemalloc.get_traced_memory()[1] / 1e6
+        tracemalloc.stop()
+        loading = f"{seconds(lambda: load_dataset(str(path))):.1f} | {peak:,.0f}"
+    before = _resident()
     # Every object is found roughly, and the rest of the detections are strays of ten classes.
     picks = np.resize(np.arange(count), DETECTIONS * images)
     stray = (np.arange(len(picks)) >= count) * rng.integers(10, size=len(picks))

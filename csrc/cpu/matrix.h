@@ -31,14 +31,14 @@ void multiply_block(Matrix<const T> a, Matrix<const T> b, Matrix<T> c, int depth
   for (int k = 0; k < depth; ++k) {
     const typename S::Vector left = S::at(b.data + k * b.row_stride);
     const typename S::Vector right = S::at(b.data + k * b.row_stride + S::kLanes);
-#pragma GCC unroll 8
+#pragma GCC unroll 16
     for (int i = 0; i < kRows; ++i) {
       const T factor = a.data[i * a.row_stride + k * a.column_stride];
       sums[i][0] += factor * left;
       sums[i][1] += factor * right;
     }
   }
-#pragma GCC unroll 16
+#pragma GCC unroll 32
   for (int i = 0; i < 2 * kRows; ++i) {
     T* out = c.data + i / 2 * c.row_stride + i % 2 * S::kLanes;
     if (add) sums[i / 2][i % 2] += S::at(out);

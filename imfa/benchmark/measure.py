@@ -108,20 +108,27 @@ def peak_bytes(job: Job, device: torch.device) -> int:
 
 
 def machine(device: torch.device, dtype: torch.dtype) -> Machine:
-    """The matrix-product rate is that of the faster of `torch.mm` and our `linear`."""
+    """The matrix-product rate is the best of `torch.mm` and our `linear`, at two shapes."""
     side = 8192 if device.type == "cuda" else 2048
     a, b = torch.randn(2, side, side, device=device, dtype=dtype)
     source, target = torch.ones(2, 16 * side * side, device=device, dtype=torch.uint8)
+    # A side of 2^n can crowd a few of the cache's sets.
+    tall = [torch.randn(rows, side // 4, device=device, dtype=dtype) for rows in (side - 48,) * 2]
     jobs = {
         "mm": lambda: a @ b.T,
         "linear": lambda: linear(a, b),
+        "tall": lambda: linear(*tall),
         "copy": lambda: target.copy_(source),
     }
-    times = seconds(jobs, device, 0.3)
+    times = seconds(jobs, device, 0.5)
     return Machine(
         hardware(device),
         torch.__version__,
         str(dtype).removeprefix("torch."),
-        2 * side**3 / min(times["mm"], times["linear"]) / 1e9,
+        2e-9
+        * max(
+            side**3 / min(times["mm"], times["linear"]),
+            tall[0].numel() * len(tall[1]) / times["tall"],
+        ),
         2 * source.numel() / times["copy"] / 1e9,
     )

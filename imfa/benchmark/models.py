@@ -156,7 +156,7 @@ def run(
         jobs = {name: _job(config, way, batch, device, training) for name, way in ways.items()}
         if isinstance(model, Detr) and not training and importlib.util.find_spec("transformers"):
             jobs[PEER] = _peer(model, config, batch, device)
-        for name, seconds in measure.seconds(jobs, device, 2.0).items():
+        for name, seconds in measure.seconds(jobs, device, 5.0).items():
             share = images * flops / seconds / 1e9 / machine.matmul_gflops
             peak = measure.peak_bytes(jobs[name], device)
             rows.append(

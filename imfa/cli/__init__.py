@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -33,6 +34,8 @@ COMMANDS = {
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    # PyTorch maps fresh pages for each large tensor, and huge ones fault far less often.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     parser = argparse.ArgumentParser("imfa", description="IMFA and imTED object detectors.")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module in COMMANDS.items():

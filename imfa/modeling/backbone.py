@@ -1,7 +1,6 @@
 """Convolutional and windowed backbones from timm."""
 
 import inspect
-import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,12 +8,10 @@ import timm
 import torch
 from timm.layers import PatchEmbed, freeze_batch_norm_2d
 from torch import Tensor, nn
-from torchvision.ops import FrozenBatchNorm2d
 
 from imfa.errors import UserError
-from imfa.modeling.layers import adopt_linears
-from imfa.ops import fused_enabled
-from imfa.ops.linear import linear
+from imfa.modeling.folding import fold_resnet
+from imfa.modeling.layers import adopt_layers
 
 LEVELS = 4  # C2 to C5
 
@@ -57,39 +54,6 @@ def feature_channels(name: str, options: Mapping[str, Any]) -> list[int]:
     return _create(name, options).feature_info.channels()[-LEVELS:]
 
 
-class FoldedNorm(FrozenBatchNorm2d):
-    """A frozen BatchNorm that the convolution before it has already applied."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x if fused_enabled() else super().forward(x)
-
-
-class FoldingConv(nn.Conv2d):
-    """Scales its weights rather than its output, which saves two passes over each map."""
-
-    norm: FoldedNorm
-
-    def forward(self, x: Tensor) -> Tensor:
-        if not fused_enabled():
-            return super().forward(x)
-        scale = self.norm.weight * (self.norm.running_var + self.norm.eps).rsqrt()
-        shift = self.norm.bias - self.norm.running_mean * scale
-        weight = self.weight * scale[:, None, None, None]
-        if x.is_cpu and self.kernel_size == self.stride == (1, 1) and self.groups == 1:
-            # On one thread, PyTorch would keep this from oneDNN.
-            return linear(x.permute(0, 2, 3, 1), weight.flatten(1), shift).permute(0, 3, 1, 2)
-        return self._conv_forward(x, weight, shift)
-
-
-def _fold_norms(resnet: nn.Module) -> None:
-    """In timm's ResNets a norm is declared right after the convolution that feeds it."""
-    for parent in list(resnet.modules()):
-        for conv, norm in itertools.pairwise(parent.children()):
-            if type(conv) is nn.Conv2d and conv.bias is None and type(norm) is FrozenBatchNorm2d:
-                conv.__class__, norm.__class__ = FoldingConv, FoldedNorm
-                conv.__dict__["norm"] = norm  # not a child: the parent stays its one owner
-
-
 class TimmBackbone(nn.Module):
     """Returns the last four feature maps, or as many as there are, finest first.
 
@@ -106,15 +70,15 @@ class TimmBackbone(nn.Module):
         super().__init__()
         self.name, self.options, self.pretrained = name, dict(options), pretrained
         self.body = _create(name, options)
-        adopt_linears(self.body)
         self.channels_last = getattr(self.body, "output_fmt", None) == "NHWC"
         if pretrained:
             freeze_batch_norm_2d(self.body)
             if timm.models.is_model_in_modules(name, ["resnet"]):
-                _fold_norms(self.body)
+                fold_resnet(self.body)
             for part, module in self.body.named_children():
                 if part in frozen:
                     module.requires_grad_(False)
+        adopt_layers(self.body)
         self.body.to(memory_format=torch.channels_last)
 
     def load_pretrained(self) -> None:

@@ -4,9 +4,11 @@ import itertools
 
 import torch
 import torch.nn.functional as F
+from detectron2.layers import Conv2d as Detectron2Conv2d
 from torch import Tensor, nn
 
 from imfa.ops import fused_enabled
+from imfa.ops.convolution import suits_winograd, winograd
 from imfa.ops.linear import linear
 
 
@@ -43,11 +45,27 @@ class Doubler(nn.ConvTranspose2d):
         return quads.flatten(3, 4).flatten(1, 2).permute(0, 3, 1, 2)
 
 
-def adopt_linears(module: nn.Module) -> None:
-    """Makes another library's linear layers take the route of ours."""
+class Conv2d(nn.Conv2d):
+    def forward(self, x: Tensor) -> Tensor:
+        if suits_winograd(self, x):
+            return winograd(x, self.weight, self.bias)
+        return super().forward(x)
+
+
+class ActivatedConv2d(Detectron2Conv2d):
+    """Detectron2's, which may own a norm and an activation."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.norm is None and type(self.activation) is nn.ReLU and suits_winograd(self, x):
+            return winograd(x, self.weight, self.bias, relu=True)
+        return super().forward(x)
+
+
+def adopt_layers(module: nn.Module) -> None:
+    """Gives other libraries' layers the fast paths of ours. Their parameters stay as they are."""
+    ours = {nn.Linear: Linear, nn.Conv2d: Conv2d, Detectron2Conv2d: ActivatedConv2d}
     for layer in module.modules():
-        if type(layer) is nn.Linear:
-            layer.__class__ = Linear
+        layer.__class__ = ours.get(type(layer), type(layer))
 
 
 class MLP(nn.Module):

@@ -15,29 +15,42 @@ from imfa.ops.schemas import COVERAGE_COLUMNS
 MIN_CONVOLUTION_WORK = 1 << 23
 # PyTorch gives no smaller input to oneDNN, and its own dilated convolution is very slow.
 MIN_CONVOLUTION_INPUT = 20480 if torch.backends.mkldnn.is_available() else math.inf
+# Dilating a 1x1 kernel changes nothing, except that PyTorch chooses oneDNN on one thread too.
+DILATION = 2
+
+
+def reaches_onednn(pixels: Tensor) -> bool:
+    """Whether a dilated 1x1 convolution of this input is the fast way."""
+    return (
+        pixels.is_cpu
+        and fused_enabled()
+        and result_dtype(pixels) == torch.float32
+        and pixels.numel() > MIN_CONVOLUTION_INPUT
+        and bool(torch.backends.mkldnn.enabled)
+    )
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`, but as a 1x1 convolution for float32 on a CPU.
 
     PyTorch gives convolutions to oneDNN and matrix products to MKL, which leaves half of an AMD
-    processor's vector width unused. Dilating a 1x1 kernel changes nothing, except that PyTorch
-    then chooses oneDNN on a single thread too.
+    processor's vector width unused.
     """
-    if not (x.is_cpu and fused_enabled() and result_dtype(x) == torch.float32):
+    if not (x.is_cpu and fused_enabled()):
         return F.linear(x, weight, bias)
-    # oneDNN repacks the kernel on each call, so a far larger weight goes in as the pixels.
+    # oneDNN repacks the kernel on each call, so a far larger weight goes in as the pixels. The
+    # gradient of that is slower than MKL's.
     swapped = weight.numel() > 32 * x.numel()
     rows = x.reshape(-1, x.shape[-1])
     pixels, kernel = (weight, rows) if swapped else (rows, weight)
     if (
-        pixels.numel() <= MIN_CONVOLUTION_INPUT
+        not reaches_onednn(pixels)
         or pixels.numel() * len(kernel) < MIN_CONVOLUTION_WORK
-        or not torch.backends.mkldnn.enabled
+        or (swapped and weight.requires_grad and torch.is_grad_enabled())
     ):
         return F.linear(x, weight, bias)
     image = pixels.reshape(1, len(pixels), 1, -1).permute(0, 3, 1, 2)
-    out = F.conv2d(image, kernel[:, :, None, None], None if swapped else bias, dilation=2)
+    out = F.conv2d(image, kernel[:, :, None, None], None if swapped else bias, dilation=DILATION)
     out = out.permute(0, 2, 3, 1).flatten(0, 2)
     if swapped:
         out = (out.T if bias is None else out.T + bias).contiguous()

@@ -126,6 +126,11 @@ def long_attention(q: Tensor, k: Tensor, v: Tensor, *_: Any) -> Tensor:
     return q.new_empty(q.shape[0], q.shape[2], q.shape[1] * v.shape[3])
 
 
+@_kernel("(Tensor x, Tensor weight, Tensor bias, bool relu) -> Tensor")
+def convolve_3x3(x: Tensor, weight: Tensor, *_: Any) -> Tensor:
+    return x.new_empty(*x.shape[:3], weight.shape[3])
+
+
 @_kernel("(Tensor qkv) -> Tensor")
 def short_attention(qkv: Tensor) -> Tensor:
     return qkv.new_empty(*qkv.shape[:2], qkv.shape[2] // 3)

@@ -5,6 +5,8 @@ from detectron2.utils.events import EventStorage
 
 import imfa
 from imfa import modeling as M
+from imfa import ops
+from imfa.analysis import flop_counter
 from imfa.modeling.classes import mirrored_joints
 from imfa.modeling.detr.values import Memory
 from imfa.modeling.imted.position import resample
@@ -181,3 +183,21 @@ def test_compiles_without_graph_breaks_and_follows_new_weights(name):
             with EventStorage():
                 losses.append(model.train()(batch))
         torch.testing.assert_close(*losses)
+
+
+@pytest.mark.parametrize("name", ["resnet26", "resnext50_32x4d", "seresnet50", "resnetblur50"])
+@torch.no_grad()
+def test_resnets_fast_paths_agree_with_timm_and_follow_the_weights(name):
+    """The last stage has no convolution on its shortcut, which is then an output too."""
+    options = {"channels": [16, 32, 32, 32], "layers": [2, 2, 2, 2], "output_stride": 16}
+    backbone, images = M.TimmBackbone(name, options, True).eval(), torch.randn(2, 3, 160, 192)
+    for _ in range(2):
+        for tensor in backbone.buffers():
+            tensor.uniform_(0.5, 1)
+        with ops.use_reference(), flop_counter() as plain:
+            expected = backbone(images)
+        with flop_counter() as fused:
+            found = backbone(images)
+        for ours, theirs in zip(found, expected, strict=True):
+            assert (ours - theirs).abs().max() < 1e-5 * theirs.abs().max()
+        assert fused.get_total_flops() == plain.get_total_flops()

@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from imfa import ops
 from imfa.ops import backend, schemas
 from imfa.ops.attention import attention
+from imfa.ops.convolution import winograd
 from tests.ops import cases
 
 every_operator = pytest.mark.parametrize("family", cases.OPERATORS)
@@ -106,6 +107,7 @@ def test_every_kernel_is_reached_and_passes_opcheck(device):
                 cases.draw(family, seed).results(device, dtype)
         with torch.no_grad():
             attention(*torch.randn(3, 1, 70, 16), heads=2)
+            winograd(torch.randn(1, 32, 5, 6), torch.randn(32, 32, 3, 3), None)
     calls = dict(recorder.calls)
     assert {kernel.name() for kernel in calls} == {f"imfa::{name}" for name in schemas.NAMES}
     for kernel, arguments in calls.items():
@@ -151,7 +153,7 @@ def rerun(selection, **environment):
 
 @pytest.mark.parametrize("capability", ["default", "avx2"])
 def test_narrower_vectors(capability):
-    rerun("(full_precision and cpu) or test_attention", ATEN_CPU_CAPABILITY=capability)
+    rerun("(full_precision and cpu) or test_attention or winograd", ATEN_CPU_CAPABILITY=capability)
 
 
 @pytest.mark.slow

@@ -9,14 +9,14 @@ from detectron2.modeling import Backbone
 from torch import Tensor, nn
 
 from imfa.modeling.imted.vit import PATCH, ViT
-from imfa.modeling.layers import Doubler
+from imfa.modeling.layers import Conv2d, Doubler
 from imfa.ops import fused_enabled
 from imfa.ops.linear import linear
 
 STRIDES = {"encoder": PATCH, "p2": 4, "p3": 8, "p4": 16, "p5": 32, "p6": 64}
 
 
-class NormedConv(nn.Conv2d):
+class NormedConv(Conv2d):
     """Followed by a LayerNorm over the channels, with eps 1e-5."""
 
     def __init__(self, inputs: int, outputs: int, size: int) -> None:

@@ -30,7 +30,8 @@ def resample(table: Tensor, rows: int, columns: int) -> Tensor:
     Two small matrix products, as `F.interpolate` is slow for few cells of many channels.
     """
     # As released, 0.1 for any grid but the table's own. With no branch, exports take every size.
-    nudge = 0.1 * torch.sym_min(1, (rows - GRID) ** 2 + (columns - GRID) ** 2)
+    away = abs(rows - GRID) + abs(columns - GRID)
+    nudge = 0.1 * (away / (away + 1e-20))
     with torch.autocast("cuda" if table.is_cuda else "cpu", enabled=False):
         tall = _bicubic(rows, nudge, table) @ table[0, 1:].view(GRID, -1)
         return (_bicubic(columns, nudge, table) @ tall.view(rows, GRID, -1)).flatten(0, 1)

@@ -8,7 +8,7 @@ from detectron2.modeling.proposal_generator import RPN
 from imfa.modeling.base import Inputs, Model, Outputs
 from imfa.modeling.classes import ClassTable
 from imfa.modeling.images import Batcher
-from imfa.modeling.layers import adopt_linears
+from imfa.modeling.layers import adopt_layers
 
 
 class Rcnn(Model):
@@ -40,7 +40,7 @@ class Rcnn(Model):
             )
         self.batcher, self.backbone = batcher, backbone
         self.proposal_generator, self.roi_heads = proposal_generator, roi_heads
-        adopt_linears(roi_heads)
+        adopt_layers(self)
 
     def process(self, inputs: Inputs) -> Outputs:
         images = self.batcher([sample["image"] for sample in inputs])
