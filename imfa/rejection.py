@@ -32,7 +32,8 @@ from imfa.modeling import DecoderHead, Rcnn, Screen, ScreenedHeads
 
 logger = logging.getLogger(__name__)
 
-SHARES = (1, 0.7, 0.5, 0.4, 0.3, 0.25, 0.2, 0.15, 0.12, 0.1, 0.07, 0.05, 0.03)  # of RoIs to keep
+# Of the RoIs, to keep.
+SHARES = (1, 0.7, 0.5, 0.4, 0.3, 0.25, 0.2, 0.17, 0.15, 0.13, 0.11, 0.09, 0.07, 0.05, 0.03)
 STEPS, BATCH = 2000, 1024
 TIMED_IMAGES = 3
 

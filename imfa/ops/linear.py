@@ -11,6 +11,9 @@ from imfa.ops.arguments import Layer
 from imfa.ops.backend import fused_enabled, result_dtype
 from imfa.ops.schemas import COVERAGE_COLUMNS
 
+# PyTorch gives convolutions to oneDNN and matrix products to MKL, which leaves an AMD processor's
+# AVX-512 unused. With narrower vectors, MKL is the faster.
+CONVOLUTIONS_WIN = torch.backends.cpu.get_cpu_capability() == "AVX512"
 # Below this many multiply-adds, a convolution's set-up outweighs its speed.
 MIN_CONVOLUTION_WORK = 1 << 23
 # PyTorch gives no smaller input to oneDNN, and its own dilated convolution is very slow.
@@ -31,12 +34,8 @@ def reaches_onednn(pixels: Tensor) -> bool:
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear`, but as a 1x1 convolution for float32 on a CPU.
-
-    PyTorch gives convolutions to oneDNN and matrix products to MKL, which leaves half of an AMD
-    processor's vector width unused.
-    """
-    if not (x.is_cpu and fused_enabled()):
+    """`F.linear`, but as a 1x1 convolution where that is faster."""
+    if not (CONVOLUTIONS_WIN and x.is_cpu and fused_enabled()):
         return F.linear(x, weight, bias)
     # oneDNN repacks the kernel on each call, so a far larger weight goes in as the pixels. The
     # gradient of that is slower than MKL's.

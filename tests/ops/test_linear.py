@@ -7,7 +7,8 @@ from imfa.ops.linear import linear
 
 @pytest.mark.parametrize("shape", [(0, 9, 5), (3, 9, 5), (400, 130, 170), (20, 130, 5000)])
 @pytest.mark.parametrize("biased", [False, True])
-def test_every_route_is_a_linear_layer(shape, biased):
+def test_every_route_is_a_linear_layer(shape, biased, monkeypatch):
+    monkeypatch.setattr("imfa.ops.linear.CONVOLUTIONS_WIN", True)
     rows, inputs, outputs = shape
     x = torch.randn(inputs, rows, 2).permute(2, 1, 0).requires_grad_()
     layer = torch.nn.Linear(inputs, outputs, biased)
