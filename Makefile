@@ -75,7 +75,8 @@ cuda-check: $(CUDA_ENV)/.created
 SANITIZE = PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $(1) --error-exitcode 1 \
 	--kernel-name kns=imfa $(PYTHON) -m pytest -q tests/ops -k "cuda and $(2)"
 
-# On a GPU host, in an environment where imfa is installed with its CUDA kernels.
+# On a GPU host, in an environment where imfa is installed with its CUDA kernels. The last three
+# steps also need Detectron2.
 gpu-check:
 	$(PYTHON) -c "import torch, imfa.ops._cuda; torch.cuda.init()"
 	$(PYTHON) -m pytest tests/ops -k cuda
@@ -83,3 +84,6 @@ gpu-check:
 	$(call SANITIZE,synccheck,not opcheck and not compiles)
 	$(call SANITIZE,racecheck,(half_precision or bit_for_bit) and (attention or add_norm))
 	$(PYTHON) projects/benchmark.py ops --device cuda
+	$(PYTHON) -m pytest tests/modeling tests/config -k cuda
+	$(PYTHON) projects/benchmark.py models --device cuda --config-file dab_detr_r50_imfa
+	$(PYTHON) projects/benchmark.py models --device cuda --config-file imted_faster_rcnn_vit_base

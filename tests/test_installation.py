@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -26,38 +27,46 @@ def test_both_demo_detectors_learn():
         assert (folder / "pictures/val_0000.jpg").exists()
 
 
-@pytest.mark.parametrize("route", ["wheel", "git"])
-def test_an_installed_copy_trains_on_the_kernels(route, tmp_path):
-    """Of the last commit, in an environment that borrows this one's Detectron2."""
-    run(sys.executable, "-m", "venv", "--system-site-packages", tmp_path / "env")
-    python, source = tmp_path / "env/bin/python", f"git+{ROOT.as_uri()}"
-    if route == "wheel":
-        run("git", "clone", "--quiet", ROOT, tmp_path / "clone")
-        run(
-            sys.executable,
-            "-m",
-            "build",
-            "--no-isolation",
-            "--outdir",
-            tmp_path,
-            tmp_path / "clone",
-        )
-        (source,) = tmp_path.glob("*.whl")
-    run(
-        python,
-        "-m",
-        "pip",
-        "install",
-        "--no-build-isolation",
-        "--no-deps",
-        "--ignore-installed",
-        source,
-    )
+def install(source, folder):
+    """In an environment that borrows this one's Detectron2. Returns a user's shell in `folder`."""
+    run(sys.executable, "-m", "venv", "--system-site-packages", folder / "env")
+    paths = {"PYTHONPATH": "", "PATH": f"{folder}/env/bin:{os.environ['PATH']}"}
 
-    outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": ""}}
+    def shell(script):
+        return run("bash", "-ec", script, cwd=folder, env=os.environ | paths)
+
+    shell(f"python -m pip install --no-build-isolation --no-deps --ignore-installed '{source}'")
     code = "import imfa.configs, imfa.ops._cpu as cpu; print(cpu.__file__, imfa.configs.__file__)"
-    assert run(python, "-c", code, **outside).count(str(tmp_path / "env")) == 2
-    imfa = tmp_path / "env/bin/imfa"
-    assert "fused kernels" in run(imfa, "info", **outside)
-    short = ["train.max_iter=5", "data.generate.train=16", "data.generate.val=4"]
-    assert "AP50" in run(imfa, "train", "--config-file", "imfa_tiny", *short, **outside)
+    assert shell(f"python -c '{code}'").count(str(folder / "env")) == 2
+    assert "fused kernels" in shell("imfa info")
+    return shell
+
+
+def test_the_last_commit_installs_from_its_url_and_trains(tmp_path):
+    shell = install(f"git+{ROOT.as_uri()}", tmp_path)
+    short = "train.max_iter=5 data.generate.train=16 data.generate.val=4"
+    assert "AP50" in shell(f"imfa train --config-file imfa_tiny {short}")
+
+
+def test_the_guide_word_for_word_from_a_wheel(hub, real_data, tmp_path):
+    clone = tmp_path / "clone"
+    run("git", "clone", "--quiet", ROOT, clone)
+    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, clone)
+    shell = install(*tmp_path.glob("*.whl"), tmp_path)
+    for name in ("train.json", "val.json", "images"):
+        (tmp_path / name).symlink_to(real_data / "bccd" / name)
+
+    guide = (clone / "docs/guide.md").read_text()
+    commands, snippet = (
+        re.findall(rf"(?s)```{kind}\n(.*?)```", guide) for kind in ("sh", "python")
+    )
+    print(shell("".join(commands)))
+    assert json.loads((tmp_path / "output/mine/results.json").read_text())["bbox"]["AP50"] > 80
+
+    (tmp_path / "deployed.py").write_text("".join(snippet))
+    deployed = [line.split()[:2] for line in shell("python deployed.py").splitlines()]
+    drawn = json.loads(min((tmp_path / "output/drawn").glob("*.json")).read_text())["detections"]
+    assert drawn and [name for name, _ in deployed] == [entry["class"] for entry in drawn]
+    assert [float(score) for _, score in deployed] == pytest.approx(
+        [entry["score"] for entry in drawn], abs=0.006
+    )

@@ -12,6 +12,7 @@ import time
 import tracemalloc
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +29,7 @@ from imfa.evaluation import DetectionEvaluator
 
 TRAINING_ONLY = ("model.classes", "dims.dropout")
 SIZES = ((192, 320), (800, 1333))
-PATIENCE = 1.5  # seconds for one picture, beyond which eight are not timed
+PATIENCE = 2.0  # seconds for one picture, beyond which eight are timed only for a named model
 CLASSES, OBJECTS, DETECTIONS = 80, 7.3, 100  # in each image, as in COCO
 
 
@@ -50,7 +51,7 @@ def distinct_models() -> list[str]:
     return kept
 
 
-def time_model(name: str, folder: Path, rate: float) -> list[str]:
+def time_model(name: str, folder: Path, rate: float, patient: bool) -> list[str]:
     """Milliseconds for each picture. With two classes, random weights fill imTED's mask head."""
     config = load_config(name, [] if "prtr" in name else ["model.classes=[a,b]"])
     write_checkpoint(folder / "random.pth", imfa.load_model(config), {})
@@ -62,8 +63,8 @@ def time_model(name: str, folder: Path, rate: float) -> list[str]:
         with flop_counter() as counter:
             predictor(pixels)
         predictor.batch_size = 8
-        one = seconds(lambda: predictor(pixels))  # noqa: B023
-        eight = one < PATIENCE and seconds(lambda: predictor([pixels] * 8)) / 8  # noqa: B023
+        one = seconds(partial(predictor, pixels))
+        eight = (patient or one < PATIENCE) and seconds(partial(predictor, [pixels] * 8)) / 8
         cells += [f"{one * 1e3:,.0f}", f"{eight * 1e3:,.0f}" if eight else "-"]
     return [*cells, f"{counter.get_total_flops() / one / 1e9 / rate:.0%}"]
 
@@ -122,5 +123,5 @@ if __name__ == "__main__":
         print("| Config | 192x320 | Batch 8 | 800x1333 | Batch 8 | Of the rate |")
         with tempfile.TemporaryDirectory() as scratch:
             for name in chosen or distinct_models():
-                cells = time_model(name, Path(scratch), limits.matmul_gflops)
+                cells = time_model(name, Path(scratch), limits.matmul_gflops, bool(chosen))
                 print(f"| `{name}` | {' | '.join(cells)} |", flush=True)

@@ -89,6 +89,8 @@ def train(config: DictConfig, resume: bool = False, overwrite: bool = False) -> 
     loader = build(config.dataloader.train, dataset=train_set)
     start = checkpoint.training["iteration"] if checkpoint else 0
     max_iter = _length(config.train, loader.epoch_length)
+    if start > max_iter:
+        raise UserError(f"cannot resume: {start} iterations are done, and {max_iter} are asked for")
     trainer = Trainer(config, model, device, loader.batches(config.train.seed, start))
     if checkpoint:
         trainer.load_state_dict(checkpoint.training)

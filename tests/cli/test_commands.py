@@ -109,6 +109,7 @@ def test_a_fine_tuned_run_is_evaluated_on_its_own_weights_and_kept(short, tmp_pa
         (second, ["--eval-only", start], "results of other weights"),
         (first, ["--overwrite", start], "would delete train.init_checkpoint"),
         (first, ["--resume", "dims.heads=4", "train.max_iter=6"], "other dims.heads"),
+        (first, ["--resume", "train.max_iter=3"], "4 iterations are done"),
     ]:
         with pytest.raises(SystemExit, match=message):
             train("imfa_tiny", folder, *short, *arguments)
