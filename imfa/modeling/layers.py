@@ -49,6 +49,10 @@ class Conv2d(nn.Conv2d):
     def forward(self, x: Tensor) -> Tensor:
         if suits_winograd(self, x):
             return winograd(x, self.weight, self.bias)
+        if self.kernel_size == (1, 1) and self.in_channels < 8 and self.padding == (0, 0):
+            # With AVX2, oneDNN's gradient of such a convolution overruns a buffer if it is strided.
+            cells = x[..., :: self.stride[0], :: self.stride[1]]
+            return F.conv2d(cells, self.weight, self.bias, groups=self.groups)
         return super().forward(x)
 
 

@@ -10,6 +10,7 @@ from imfa.analysis import flop_counter
 from imfa.modeling.classes import mirrored_joints
 from imfa.modeling.detr.values import Memory
 from imfa.modeling.imted.position import resample
+from imfa.modeling.layers import Conv2d
 from tests import helpers
 
 IMFA = "dab_detr_r50_imfa"
@@ -201,3 +202,15 @@ def test_resnets_fast_paths_agree_with_timm_and_follow_the_weights(name):
         for ours, theirs in zip(found, expected, strict=True):
             assert (ours - theirs).abs().max() < 1e-5 * theirs.abs().max()
         assert fused.get_total_flops() == plain.get_total_flops()
+
+
+@pytest.mark.parametrize("stride", [1, 2, (3, 2)])
+def test_a_narrow_pointwise_convolution_is_pytorchs(stride):
+    layer = Conv2d(4, 6, 1, stride).to(memory_format=torch.channels_last)
+    x = torch.randn(2, 4, 23, 32).contiguous(memory_format=torch.channels_last)
+    weight, bias = (p.detach().double().requires_grad_() for p in layer.parameters())
+    ours, theirs = layer(x), F.conv2d(x.double(), weight, bias, stride)
+    torch.testing.assert_close(ours, theirs.float())
+    for output in (ours, theirs):
+        output.square().mean().backward()
+    torch.testing.assert_close(layer.weight.grad, weight.grad.float())

@@ -31,7 +31,7 @@ def resample(table: Tensor, rows: int, columns: int) -> Tensor:
     """
     # As released, 0.1 for any grid but the table's own. With no branch, exports take every size.
     away = abs(rows - GRID) + abs(columns - GRID)
-    nudge = 0.1 * (away / (away + 1e-20))
+    nudge = 0.1 * (1 - 1 // (away + 1))
     with torch.autocast("cuda" if table.is_cuda else "cpu", enabled=False):
         tall = _bicubic(rows, nudge, table) @ table[0, 1:].view(GRID, -1)
         return (_bicubic(columns, nudge, table) @ tall.view(rows, GRID, -1)).flatten(0, 1)
