@@ -50,7 +50,9 @@ def test_prtr_with_imfa_overfits_a_few_people(real_data, tmp_path):
         for key in ("keep_empty=False", "fraction=0.07")
     ]
     data += ["data.crop_size=[96,72]", "dataloader.train.mapper={'scale':0,'rotation':0}"]
-    steps = ["dataloader.train.total_batch_size=8", "train.max_iter=1000"]
+    # PRTR decodes without the background logit, so spare queries that have only memorised
+    # "background" can take a joint by chance.
+    steps = ["dims.queries=17", "dataloader.train.total_batch_size=8", "train.max_iter=1000"]
     assert train("prtr_r50_imfa", tmp_path, *SMALL, *data, *steps)["keypoints"]["AP"] > 50
 
 
