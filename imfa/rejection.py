@@ -79,13 +79,15 @@ def fit_rejection(
     with torch.no_grad():
         traces = list(_traces(config, model, val, "measuring"))
         guesses = [screen(trace.clues).sigmoid() for trace in traces]
-        ranked = torch.cat(guesses).sort(descending=True).values
-        thresholds = [0.0, *(float(ranked[int(share * len(ranked))]) for share in SHARES[1:])]
-        rest, head_times = _times(config, model, val, thresholds)
+        # The timed images get thresholds of their own, at which they keep the same shares.
+        rest, head_times = _times(config, model, val, _thresholds(guesses[:TIMED_IMAGES]))
         points = []
-        for threshold, seconds in zip(thresholds, head_times, strict=True):
-            ap = _ap(model, evaluator, traces, [guess >= threshold for guess in guesses])
-            kept = float((ranked >= threshold).float().mean())
+        for threshold, seconds in zip(_thresholds(guesses), head_times, strict=True):
+            passed = [guess >= threshold for guess in guesses]
+            ap, kept = (
+                _ap(model, evaluator, traces, passed),
+                torch.cat(passed).float().mean().item(),
+            )
             points.append(Point(threshold, kept, ap, 1e3 * seconds, 1e3 * (rest + seconds)))
     *_, chosen = itertools.takewhile(lambda point: point.ap >= points[0].ap - budget, points)
 
@@ -157,6 +159,12 @@ def _fit(screen: Screen, clues: Tensor, worth: Tensor, seed: int) -> None:
         optimizer.step()
         schedule.step()
     screen.eval()
+
+
+def _thresholds(guesses: list[Tensor]) -> list[float]:
+    """Those that keep each of SHARES."""
+    ranked = torch.cat(guesses).sort(descending=True).values
+    return [0.0, *(float(ranked[int(share * len(ranked))]) for share in SHARES[1:])]
 
 
 def _ap(model: Rcnn, evaluator: Any, traces: list[Trace], kept: list[Tensor]) -> float:
