@@ -60,6 +60,7 @@ def time_model(name: str, folder: Path, rate: float, patient: bool) -> list[str]
         resize = [f"data.test_size={size[0]}"] * ("test_size" in config.data)
         predictor = imfa.Predictor(config, folder / "random.pth", resize, detector=None)
         pixels = np.random.default_rng(0).integers(256, size=(*size, 3), dtype=np.uint8)
+        predictor.model.requires_grad_(False)  # PyTorch's counter trips over views of parameters
         with flop_counter() as counter:
             predictor(pixels)
         predictor.batch_size = 8

@@ -186,6 +186,18 @@ def test_compiles_without_graph_breaks_and_follows_new_weights(name):
         torch.testing.assert_close(*losses)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [IMFA, "imted_tiny"])
+def test_inductor_gives_the_same_scores_at_full_width(name):
+    """Which loops it fuses, and whether it can, depends on the sizes."""
+    shallow = ["dims.depth=2", "model.backbone.name=resnet10t"] * (name == IMFA)
+    model, batch = imfa.load_model(name, overrides=shallow), [helpers.sample(256, 320, 0)]
+    expected = model(batch)[0]["instances"].scores
+    torch.compiler.reset()
+    model.compile()
+    torch.testing.assert_close(model(batch)[0]["instances"].scores, expected)
+
+
 @pytest.mark.parametrize("name", ["resnet26", "resnext50_32x4d", "seresnet50", "resnetblur50"])
 @torch.no_grad()
 def test_resnets_fast_paths_agree_with_timm_and_follow_the_weights(name):

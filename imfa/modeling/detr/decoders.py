@@ -160,8 +160,9 @@ class DabDecoder(SpatialDecoder):
     def step(self, index: int, queries: Queries, memory: Memory) -> tuple[Queries, Prediction]:
         x, reference = queries
         box = reference.detach() if index else reference
-        centre, size = sine_yx(box[..., :2], self.width), box[..., 2:]
-        pos = self.ref_point_head(torch.cat([centre, sine(size, self.width // 2)], dim=-1))
+        size = box[..., 2:]
+        sines = sine(torch.cat([box[..., :2].flip(-1), size], dim=-1), self.width // 2)
+        pos, centre = self.ref_point_head(sines), sines[..., : self.width]
         stretch = (self.ref_anchor_head(x).sigmoid() / size).flip(-1)  # y first, as the sines are
         spatial = (centre.unflatten(-1, (2, -1)) * stretch[..., None]).flatten(-2)
         x = self.decode(index, x, pos, spatial, memory)
