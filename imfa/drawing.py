@@ -13,6 +13,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from imfa.errors import UserError
 from imfa.modeling.detr.values import Samples
+from imfa.results import extent
 
 MIN_SIDE = 384  # smaller pictures are enlarged, so that labels fit
 MIN_JOINT_SCORE = 0.2
@@ -51,14 +52,11 @@ def _label(
 
 
 def _tint(image: Image.Image, mask: np.ndarray, zoom: float, colour: str) -> None:
-    """Touches only the mask's surroundings, as a photo may have a hundred masks."""
-    rows = np.flatnonzero(mask.any(1))
-    if len(rows):
-        band = mask[rows[0] : rows[-1] + 1]
-        columns = np.flatnonzero(band.any(0))
-        opacity = Image.fromarray(band[:, columns[0] : columns[-1] + 1] * np.uint8(110))
+    rows, columns = extent(mask)
+    if rows.stop:
+        opacity = Image.fromarray(mask[rows, columns] * np.uint8(110))
         opacity = opacity.resize((round(opacity.width * zoom), round(opacity.height * zoom)))
-        image.paste(colour, (round(columns[0] * zoom), round(rows[0] * zoom)), opacity)
+        image.paste(colour, (round(columns.start * zoom), round(rows.start * zoom)), opacity)
 
 
 def _skeleton(pen: ImageDraw.ImageDraw, joints: dict[str, tuple[float, float]], width: int) -> None:

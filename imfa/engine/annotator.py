@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-from detectron2.evaluation.coco_evaluation import instances_to_coco_json
 from detectron2.structures import Instances
 from PIL import Image
 from tqdm import tqdm
@@ -21,6 +20,7 @@ from imfa.drawing import draw_detections, draw_samples
 from imfa.engine.predictor import Predictor
 from imfa.errors import UserError, some
 from imfa.files import replacing, write_json
+from imfa.results import coco_results
 
 MAX_JPEG_SIDE = 65_500
 OPENING = '{"file": '  # of each JSON file
@@ -148,7 +148,7 @@ class Annotator:
     def _describe(self, found: Instances) -> list[dict[str, Any]]:
         fields = dict(found.get_fields())
         joints = fields.pop("pred_keypoints", None)
-        entries = instances_to_coco_json(Instances(found.image_size, **fields), None)
+        entries = coco_results(Instances(found.image_size, **fields), None)
         for number, entry in enumerate(entries):
             del entry["image_id"]
             entry["class"] = self.predictor.class_names[entry.pop("category_id")]

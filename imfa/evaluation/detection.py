@@ -4,7 +4,6 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from detectron2.evaluation.coco_evaluation import instances_to_coco_json
 from detectron2.structures import Instances
 
 from imfa.data import Dataset
@@ -12,6 +11,7 @@ from imfa.data.subsets import instance_counts, listed, objects, of_classes
 from imfa.errors import UserError, some
 from imfa.evaluation.coco import Detection, Metrics, average_precision
 from imfa.modeling.classes import ClassTable, class_names
+from imfa.results import coco_results
 
 logger = logging.getLogger(__name__)
 
@@ -62,7 +62,7 @@ class DetectionEvaluator:
         categories = self.dataset.categories
         return [
             entry | {"category_id": categories[name]}
-            for entry in instances_to_coco_json(found.to("cpu"), sample["image_id"])
+            for entry in coco_results(found, sample["image_id"])
             if (name := self.names[entry["category_id"]]) in categories
         ]
 

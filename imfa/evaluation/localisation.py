@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from detectron2.evaluation.coco_evaluation import instances_to_coco_json
 from detectron2.structures import Instances
 from pycocotools import mask as rle
 
 from imfa.evaluation.coco import Detection, Metrics
 from imfa.evaluation.detection import DetectionEvaluator
+from imfa.results import coco_results
 
 
 class LocalisationEvaluator(DetectionEvaluator):
@@ -15,7 +15,7 @@ class LocalisationEvaluator(DetectionEvaluator):
 
     def encode(self, sample: dict[str, Any], found: Instances) -> list[Detection]:
         """A box of a class that the data set lacks still counts for CorLoc."""
-        (entry,) = instances_to_coco_json(found.to("cpu"), sample["image_id"])
+        (entry,) = coco_results(found, sample["image_id"])
         return [
             entry | {"category_id": self.dataset.categories.get(self.names[entry["category_id"]])}
         ]
