@@ -56,9 +56,8 @@ def start_from(
     )
     remedy = "Use a config of its size, or leave modules at their start with train.fresh=[name,...]"
     _load(model, tensors, wanted, checkpoint.source, remedy)
-    logger.info(
-        f"Loaded {len(tensors)} of {len(model.state_dict())} tensors from {checkpoint.source}"
-    )
+    loaded, total = len(tensors.keys() & wanted.keys()), len(model.state_dict())
+    logger.info(f"Loaded {loaded} of {total} tensors from {checkpoint.source}")
 
 
 def _change_classes(model: Model, tensors: Tensors, old: ClassTable) -> None:
