@@ -1,7 +1,6 @@
 """Fitting early rejection to a trained imTED, and choosing its threshold."""
 
 import itertools
-import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,13 +10,12 @@ import torch.nn.functional as F
 from detectron2.config import LazyCall as L
 from detectron2.modeling import detector_postprocess
 from detectron2.structures import Instances
-from matplotlib.figure import Figure
 from omegaconf import DictConfig
-from tabulate import tabulate
 from torch import Tensor
 from tqdm import tqdm
 
 from imfa.benchmark import measure
+from imfa.benchmark.tradeoff import Point, report
 from imfa.checkpoints import read_checkpoint, write_checkpoint
 from imfa.config import build, save_config
 from imfa.data import Dataset
@@ -27,10 +25,7 @@ from imfa.engine.datasets import load_split
 from imfa.engine.folder import RunFolder
 from imfa.engine.models import trained_model
 from imfa.errors import UserError
-from imfa.files import write_json
 from imfa.modeling import DecoderHead, Rcnn, Screen, ScreenedHeads
-
-logger = logging.getLogger(__name__)
 
 # Of the RoIs, to keep.
 SHARES = (1, 0.7, 0.5, 0.4, 0.3, 0.25, 0.2, 0.17, 0.15, 0.13, 0.11, 0.09, 0.07, 0.05, 0.03)
@@ -46,14 +41,6 @@ class Trace(NamedTuple):
     clues: Tensor
     logits: Tensor
     deltas: Tensor
-
-
-class Point(NamedTuple):
-    threshold: float
-    kept: float  # the share of RoIs
-    ap: float
-    box_head_ms: float
-    model_ms: float
 
 
 def fit_rejection(
@@ -84,10 +71,8 @@ def fit_rejection(
         points = []
         for threshold, seconds in zip(_thresholds(guesses), head_times, strict=True):
             passed = [guess >= threshold for guess in guesses]
-            ap, kept = (
-                _ap(model, evaluator, traces, passed),
-                torch.cat(passed).float().mean().item(),
-            )
+            ap = _ap(model, evaluator, traces, passed)
+            kept = torch.cat(passed).float().mean().item()
             points.append(Point(threshold, kept, ap, 1e3 * seconds, 1e3 * (rest + seconds)))
     *_, chosen = itertools.takewhile(lambda point: point.ap >= points[0].ap - budget, points)
 
@@ -95,7 +80,7 @@ def fit_rejection(
     config.train.update(output_dir=str(output), init_checkpoint=str(folder.final))
     save_config(config, folder.config)
     write_checkpoint(folder.final, model, {})
-    _report(points, chosen, hardware(device), output)
+    report(points, chosen, hardware(device), output)
 
 
 def _screened(config: DictConfig, source: str, after: int) -> Rcnn:
@@ -200,29 +185,3 @@ def _times(
     times = measure.seconds(jobs | ways, model.batcher.mean.device, 1.0)
     rest, *in_head = (seconds / len(samples) for seconds in times.values())
     return rest, in_head
-
-
-def _report(points: list[Point], chosen: Point, machine: str, output: Path) -> None:
-    exact = points[0]
-    rows = [
-        [
-            *(f"{p.threshold:.4f}", f"{p.kept:.0%}", f"{p.ap:.2f}", f"{p.box_head_ms:.1f}"),
-            *(f"{exact.box_head_ms / p.box_head_ms:.2f}x", f"{exact.model_ms / p.model_ms:.2f}x"),
-            "chosen" * (p is chosen),
-        ]
-        for p in points
-    ]
-    headers = ["threshold", "RoIs kept", "box AP", "box head, ms", "its speed", "model's speed", ""]
-    logger.info(f"\n{tabulate(rows, headers, disable_numparse=True)}\n")
-    figures = {"machine": machine, "chosen": chosen.threshold}
-    write_json(output / "rejection.json", figures | {"points": [p._asdict() for p in points]}, 1)
-
-    figure = Figure(figsize=(6, 4), layout="constrained")
-    axes = figure.subplots()
-    axes.plot([p.model_ms for p in points], [p.ap for p in points], "o-")
-    for point, label in ((exact, "exact"), (chosen, "chosen")):
-        axes.plot(point.model_ms, point.ap, "s", markersize=10, label=label)
-    axes.set(xlabel=f"ms for an image, on {machine}", ylabel="box AP")
-    axes.legend()
-    figure.savefig(output / "rejection.png")
-    logger.info(f"Use it with --config-file {output / 'config.yaml'}; see also rejection.png there")

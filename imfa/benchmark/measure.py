@@ -113,22 +113,19 @@ def machine(device: torch.device, dtype: torch.dtype) -> Machine:
     a, b = torch.randn(2, side, side, device=device, dtype=dtype)
     source, target = torch.ones(2, 16 * side * side, device=device, dtype=torch.uint8)
     # A side of 2^n can crowd a few of the cache's sets.
-    tall = [torch.randn(rows, side // 4, device=device, dtype=dtype) for rows in (side - 48,) * 2]
+    c, d = torch.randn(2, side - 48, side // 4, device=device, dtype=dtype)
     jobs = {
         "mm": lambda: a @ b.T,
         "linear": lambda: linear(a, b),
-        "tall": lambda: linear(*tall),
+        "tall": lambda: linear(c, d),
         "copy": lambda: target.copy_(source),
     }
     times = seconds(jobs, device, 0.5)
+    work = {"mm": side**3, "linear": side**3, "tall": c.numel() * len(d)}
     return Machine(
         hardware(device),
         torch.__version__,
         str(dtype).removeprefix("torch."),
-        2e-9
-        * max(
-            side**3 / min(times["mm"], times["linear"]),
-            tall[0].numel() * len(tall[1]) / times["tall"],
-        ),
+        max(2 * work[name] / times[name] for name in work) / 1e9,
         2 * source.numel() / times["copy"] / 1e9,
     )

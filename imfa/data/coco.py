@@ -11,15 +11,13 @@ import os
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
 from pycocotools import mask as rle
 
-from imfa.data.images import read_header, try_each
 from imfa.data.limits import MAX_OBJECTS
+from imfa.data.pictures import locate, measure, report_files
 from imfa.errors import UserError, some
 
 logger = logging.getLogger(__name__)
@@ -71,13 +69,13 @@ def read_coco(source: str, contents: Any, folders: list[Path], reading: Reading)
         spellings: dict[str, str] = {}
         for entry in contents["images"]:
             name = os.path.normpath(entry["file_name"].replace("\\", "/"))
-            image = _record(entry, _locate(name, folders), reading.exif)
+            image = _record(entry, locate(name, folders), reading.exif)
             if records.setdefault(_key(entry["id"]), image) != image:
                 raise ValueError("another image has this id; give each its own")
             if spellings.setdefault(image["file_name"], name) != name:
                 raise ValueError(f"{spellings[image['file_name']]} would be the same file")
-        _report_files(source, list(records.values()), spellings)
-        unusable = _measure(source, records, reading)
+        report_files(source, list(records.values()), spellings)
+        unusable = measure(source, records, reading.exif, reading.decode)
         dropped: dict[str, list[Any]] = defaultdict(list)
         used = set()
         for number, entry in enumerate(contents.get("annotations") or [], 1):
@@ -124,15 +122,6 @@ def _check_box_format(source: str, records: list[Record]) -> None:
         )
 
 
-def _report_files(source: str, records: list[Record], spellings: dict[str, str]) -> None:
-    if moved := [(name, path) for path, name in spellings.items() if not path.endswith(name)]:
-        name, path = moved[0]
-        logger.warning(f"{source}: found {len(moved)} images elsewhere, such as {name} at {path}")
-    uses = Counter(record["file_name"] for record in records)
-    if twice := [path for path, count in uses.items() if count > 1]:
-        logger.warning(f"{source}: these have several ids, each with its own labels: {some(twice)}")
-
-
 def _key(identifier: Any) -> str:
     """1, 1.0 and "1" are the same id."""
     return str(identifier).removesuffix(".0")
@@ -157,27 +146,6 @@ def _categories(source: str, entries: list[dict[str, Any]], used: set[str]) -> d
     return {name: keys[max(keys, key=used.__contains__)] for name, keys in ids.items()}
 
 
-def _locate(name: str, folders: list[Path]) -> str:
-    """Tools often export a path of their own machine, or a URL. Its longest existing end wins.
-
-    Of a path within the data, only a start that names the folder may go: val/1.jpg is not the
-    1.jpg in train/.
-    """
-    if os.path.isfile(usual := str(folders[0] / name)):  # noqa: PTH113  (never raises)
-        return usual
-    foreign = name.startswith(("/", "../")) or ":" in name
-    forms = unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)
-    spellings = [spelling.split("/") for spelling in dict.fromkeys([name, unquote(name), *forms])]
-    candidates = (
-        str(folder.joinpath(*parts[start:]))
-        for start in range(len(spellings[0]))
-        for parts in spellings
-        for folder in folders
-        if not start or foreign or folder.absolute().name in parts[:start]
-    )
-    return next(filter(os.path.isfile, candidates), usual)
-
-
 def _record(entry: dict[str, Any], path: str, exif: bool) -> Record:
     return {
         "file_name": path,
@@ -187,39 +155,6 @@ def _record(entry: dict[str, Any], path: str, exif: bool) -> Record:
         "width": max(0, int(float(entry.get("width") or 0))),
         "annotations": [],
     }
-
-
-def _measure(source: str, records: dict[str, Record], reading: Reading) -> dict[str, str]:
-    """Opens every image. Takes those out that are missing or resized, and says why."""
-    read = partial(read_header, exif=reading.exif, decode=reading.decode)
-    paths = [record["file_name"] for record in records.values()]
-    unusable, oriented = {}, []
-    for key, path, header in zip(list(records), paths, try_each(read, paths), strict=True):
-        height, width = records[key]["height"], records[key]["width"]
-        if isinstance(header, UserError):
-            unusable[key] = str(header)
-        elif height not in (0, header.height) or width not in (0, header.width):
-            remedy = "Export the labels again"
-            if header.oriented and (width, height) == header[:2]:
-                remedy = (
-                    f"EXIF turns it; to read it the other way, set data.exif={not reading.exif}"
-                )
-            unusable[key] = (
-                f"{path} is {header.width}x{header.height}, but is listed as {width}x{height}."
-                f" {remedy}"
-            )
-        else:
-            records[key].update(header._asdict())
-            oriented += [path] * header.oriented
-    for key in unusable:
-        del records[key]
-    if oriented:
-        logger.warning(
-            f"{source}: EXIF rotation is {'applied to' if reading.exif else 'ignored in'}"
-            f" {len(oriented)} images; see that their boxes fit, or set"
-            f" data.exif={not reading.exif}: {some(oriented, 10)}"
-        )
-    return unusable
 
 
 def _add(

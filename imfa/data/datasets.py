@@ -83,11 +83,16 @@ def load_dataset(
     return dataset._replace(records=records)
 
 
+def _is_registered(name: str) -> bool:
+    """A file of that name wins."""
+    return name in DatasetCatalog and not Path(name).expanduser().is_file()
+
+
 def _expand(annotations: str | Sequence[str]) -> list[str]:
     sources = []
     for name in listed(annotations):
         path = Path(name).expanduser()
-        if name in DatasetCatalog and not path.is_file():
+        if _is_registered(name):
             sources.append(name)
         elif path.is_dir():
             if not (path / "data.yaml").is_file():
@@ -111,7 +116,7 @@ def _read(
     source: str, images: str | Sequence[str] | None, split: str | None, reading: Reading
 ) -> Dataset:
     path, folders = Path(source), [Path()]
-    if source in DatasetCatalog and not path.is_file():
+    if _is_registered(source):
         contents = catalog_as_coco(source)
     elif path.suffix.lower() in (".yaml", ".yml"):
         contents = yolo_as_coco(path, split, reading.exif)

@@ -25,6 +25,11 @@ def objects(record: Record) -> list[dict[str, Any]]:
     return [note for note in record["annotations"] if not note["iscrowd"]]
 
 
+def most_objects(records: Sequence[Record]) -> int:
+    """In any one image."""
+    return max(len(objects(record)) for record in records)
+
+
 def instance_counts(records: Sequence[Record]) -> Counter[str]:
     return Counter(note["category"] for record in records for note in objects(record))
 

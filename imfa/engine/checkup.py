@@ -15,7 +15,7 @@ from tabulate import tabulate
 from imfa.data import Dataset
 from imfa.data.coco import Record, mask_of
 from imfa.data.images import read_image
-from imfa.data.subsets import instance_counts, objects
+from imfa.data.subsets import instance_counts, most_objects, objects
 from imfa.drawing import draw_detections
 from imfa.engine.datasets import load_split
 from imfa.errors import UserError, some
@@ -41,7 +41,7 @@ def check_data(
     if datasets:
         logger.info(f"\n{_counts(datasets)}\n\n{_sizes(datasets)}\n")
     for split, dataset in datasets.items():
-        most = max(len(objects(record)) for record in dataset.records)
+        most = most_objects(dataset.records)
         if not most:
             logger.error(f"FAULT in {split}: it has no objects, other than crowds")
             faults += 1

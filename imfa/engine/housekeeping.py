@@ -48,7 +48,7 @@ class Housekeeping(HookBase):
                 TensorboardXWriter(str(self.folder.path), self.window, purge_step=start or None),
             ]
         # The run may have been stopped between this checkpoint and its evaluation.
-        if start and (self._due(start, self.settings.eval_period) or start > self.trainer.max_iter):
+        if start and self._due(start, self.settings.eval_period):
             self._evaluate(start)
 
     def after_step(self) -> None:

@@ -9,7 +9,7 @@ from omegaconf import DictConfig, OmegaConf
 from imfa.checkpoints import read_checkpoint
 from imfa.config import build, changed_keys, load_config, save_config
 from imfa.data import Dataset
-from imfa.data.subsets import instance_counts, objects
+from imfa.data.subsets import instance_counts, most_objects
 from imfa.devices import choose_device, hardware
 from imfa.engine.datasets import load_split
 from imfa.engine.folder import RunFolder
@@ -149,7 +149,7 @@ def _changes(folder: RunFolder, config: DictConfig) -> list[str]:
 
 
 def _check_objects(dataset: Dataset, model: Model) -> None:
-    most = max(len(objects(record)) for record in dataset.records)
+    most = most_objects(dataset.records)
     if not most:
         raise UserError(
             f"{dataset.source} has no objects to train on. Annotations with `iscrowd` or `ignore`"

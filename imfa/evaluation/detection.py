@@ -7,7 +7,7 @@ from typing import Any
 from detectron2.structures import Instances
 
 from imfa.data import Dataset
-from imfa.data.subsets import instance_counts, listed, objects, of_classes
+from imfa.data.subsets import instance_counts, listed, most_objects, of_classes
 from imfa.errors import UserError, some
 from imfa.evaluation.coco import Detection, Metrics, average_precision
 from imfa.modeling.classes import ClassTable, class_names
@@ -52,7 +52,7 @@ class DetectionEvaluator:
             )
         if unknown := [name for name in instance_counts(dataset.records) if name not in self.names]:
             logger.warning(f"The model has no class for {some(unknown)}, which will score 0")
-        if (most := max(len(objects(record)) for record in dataset.records)) > max_detections:
+        if (most := most_objects(dataset.records)) > max_detections:
             logger.warning(
                 f"An image of {dataset.source} has {most} objects, but only {max_detections}"
                 " detections count; raise data.max_detections"

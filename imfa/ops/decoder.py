@@ -105,9 +105,8 @@ def _fused(
         update = linear(hidden, block.proj.weight, block.proj.bias)
         stream, x = add_norm(stream, update, block.norm2, eps)
         hidden = linear_gelu(x, block.fc1)
-        if mean and index == len(
-            blocks
-        ):  # it commutes with the last layer, which then has less to do
+        # The mean commutes with the last layer, which then runs on one token of each RoI.
+        if mean and index == len(blocks):
             stream, hidden = stream.mean(1), hidden.mean(1)
         update = linear(hidden, block.fc2.weight, block.fc2.bias)
     return stream + update
